@@ -1,0 +1,95 @@
+"""How to time, and what timing gave. Times are microseconds unless a name says otherwise."""
+
+import math
+import numbers
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from debugexec.errors import InputError
+
+TimingMode = Literal["graph", "isolated"]
+Samples = NDArray[np.float64]
+
+# TVM's timer wraps silently from 2**31 calls.
+MAX_COUNT = 10**9
+_LOWEST = {"number": 1, "repeat": 1, "limit_zero_time_iterations": 0, "repeats_to_cooldown": 1}
+
+
+@dataclass(frozen=True)
+class Settings:
+    number: int = 10
+    repeat: int = 1
+    min_repeat_ms: float = 1
+    limit_zero_time_iterations: int = 100
+    cooldown_interval_ms: float = 0
+    repeats_to_cooldown: int = 1
+    cold_cache: bool = False
+
+    def __post_init__(self) -> None:
+        for name, lowest in _LOWEST.items():
+            object.__setattr__(self, name, int(self._checked(name, numbers.Integral, lowest)))
+        for name in ("min_repeat_ms", "cooldown_interval_ms"):
+            object.__setattr__(self, name, float(self._checked(name, numbers.Real, 0)))
+
+    def _checked(self, name: str, kind: type, lowest: int) -> Any:
+        value = getattr(self, name)
+        if isinstance(value, kind) and not isinstance(value, bool) and lowest <= value <= MAX_COUNT:  # type: ignore[operator]
+            return value
+        if hasattr(value, "shape") and value.shape:
+            raise InputError(f"{name} is a timing argument. To set a model input, call set_input({name!r}, ...).")
+        noun = "a whole number" if kind is numbers.Integral else "a number"
+        raise InputError(f"{name} must be {noun} from {lowest} to {MAX_COUNT:,}, not {value!r}.")
+
+    def overridden(self, **changes: Any) -> "Settings":
+        """None keeps the present value."""
+        return replace(self, **{name: value for name, value in changes.items() if value is not None})
+
+    def number_for(self, call_us: float) -> int:
+        """Calls a repeat, so that a repeat of calls this long lasts `min_repeat_ms`."""
+        if call_us <= 0:
+            return self.number
+        return min(MAX_COUNT, max(self.number, math.ceil(self.min_repeat_ms * 1e3 / call_us)))
+
+
+@dataclass(frozen=True, eq=False)
+class NodeTiming:
+    number: int
+    """Calls in each repeat, after calibration."""
+    repeats_us: Samples
+    """The mean of each repeat."""
+    calls_us: Samples | None = None
+    """Every call, in order; None where a call is too short to time singly."""
+    device: str | None = None
+    """Which device of a farm timed it."""
+
+    @property
+    def samples_us(self) -> Samples:
+        return self.repeats_us if self.calls_us is None else self.calls_us
+
+
+@dataclass(frozen=True, eq=False)
+class Timing:
+    mode: TimingMode
+    settings: Settings | None
+    """As asked for; None for a classic dump, which does not say."""
+    nodes: dict[int, NodeTiming]
+    """By node index. A node that was not timed is absent."""
+    end_to_end_us: tuple[float, ...] = ()
+    end_to_end_method: str | None = None
+    """What ran the whole model, or why nothing did."""
+    pass_starts_us: tuple[float, ...] = ()
+    """For `graph` timing, when each pass began. Its nodes follow without a gap."""
+
+
+@dataclass(frozen=True)
+class Span:
+    """A stretch of a real timeline: a step of the user's, or one call of a node."""
+
+    name: str
+    start_us: float
+    duration_us: float
+    thread: int = 0
+    node: int | None = None
