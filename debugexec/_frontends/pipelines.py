@@ -7,6 +7,7 @@ from typing import Any
 import tvm
 from tvm import relax
 from tvm.relax import pipeline as stock
+from tvm.relax.backend.cpu_generic import pipeline as cpu_pipeline
 
 from debugexec._model.messages import listing
 from debugexec.errors import InputError
@@ -32,16 +33,16 @@ def lower(module: Any, target: Any, pipeline: Any, fuse: bool, schedule: Any) ->
 
 def _stock_passes(target: Any, fuse: bool) -> tuple[list[Any], list[Any]]:
     """TVM's pipeline for the target, cut where the kernels are complete and not yet scheduled."""
-    if target.kind.name == "c":  # TVM lists passes for LLVM alone among the CPU targets.
-        target = tvm.target.Target("llvm")
-    passes = stock.library_dispatch_passes(target) + stock.legalize_passes(target)
+    # `stock` fails to find the CPU's own lists.
+    lists = cpu_pipeline if "cpu" in target.keys else stock
+    passes = lists.library_dispatch_passes(target) + lists.legalize_passes(target)
     cut = 1 + max(position for position, step in enumerate(passes) if step.info.name in _FUSION)
     front = passes[:cut]
     if not fuse:
         # These are the passes that plain `tvm.compile` lacks.
         left_out = (*_FUSION, "AnnotateTIROpPattern", "FoldConstant")
         front = [step for step in front if step.info.name not in left_out]
-    return front, passes[cut:] + stock.dataflow_lower_passes(target) + stock.finalize_passes(target)
+    return front, passes[cut:] + lists.dataflow_lower_passes(target) + lists.finalize_passes(target)
 
 
 def _named(name: str) -> Any:

@@ -102,7 +102,8 @@ def _layer(node: Any, result: Any, branch: str) -> Layer:
 def _refuse_unsupported(program: Any, supported: dict[str, Any]) -> None:
     calls = [node for node in program.graph.nodes if node.op == "call_function"]
     if nodes := [node for node in calls if node.target.__name__ not in supported]:
+        operators = dict.fromkeys(node.target.__name__ for node in nodes)
         raise InputError(
-            f"TVM cannot import the operator {listing(dict.fromkeys(node.target.__name__ for node in nodes))}, "
+            f"TVM cannot import the operator {listing(operators)}, "
             f"used by node {listing(map(layer_name, nodes), 4)}. Export the model without it."
         )
