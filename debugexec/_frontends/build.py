@@ -40,15 +40,22 @@ def build(
         schedule: "reorder", "parallel", or a pass to run on the fused module.
     """
     tvm = _current_tvm()
-    from debugexec._frontends import pipelines, signature
+    from debugexec._frontends import kernels, pipelines, schedules, signature
+    from debugexec._frontends.names.tracker import NameTracker
 
     target = parse_target(target)
     shapes = normalise_shapes(input_shapes)
     _check_options(target, pipeline, fuse, schedule)
     path = _model_path(model)
     imported = _import(path or model, shapes)
+    names = NameTracker(imported)
     try:
-        lowered = pipelines.lower(imported.module, target, pipeline, fuse, None)
+        with names.watching():
+            lowered = pipelines.lower(
+                names.module, target, pipeline, fuse, schedule if callable(schedule) else None
+            )
+        if isinstance(schedule, str):
+            lowered = schedules.schedule_module(lowered, parallel=schedule == "parallel")
         lib = tvm.relax.build(lowered, target, relax_pipeline=None)
     except DebugExecError:
         raise
@@ -61,12 +68,17 @@ def build(
         "fuse": fuse,
         "schedule": schedule,
     }
+    functions = names.sites(lowered)
+    described = kernels.describe_kernels(lowered)
     info = BuildInfo(
         fingerprint=fingerprint(lib.as_text()),
         tvm_version=tvm.__version__,
         target=str(target),
         inputs=signature.describe_inputs(imported.module, imported.source_names),
-        fused=fuse,
+        functions=functions,
+        kernels=described,
+        fused=names.saw_fusion or any(name.startswith("fused_") for name in described),
+        names_note=names.note,
         source=str(path) if path else None,
         source_sha256=file_sha256(path) if path else None,
         options=None if callable(pipeline) or callable(schedule) else options,

@@ -1,0 +1,1 @@
+"""From each kernel call back to the source layers that were compiled into it."""
