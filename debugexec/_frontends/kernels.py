@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import tvm
 
+from debugexec._frontends.handles import identity
 from debugexec._frontends.loop_nests import (
     Nests,
     buffer_of,
@@ -16,7 +17,6 @@ from debugexec._frontends.loop_nests import (
     read_nests,
     subexpressions,
 )
-from debugexec._frontends.names.dataflow import identity
 from debugexec._model.build_info import KernelInfo
 
 _ARITHMETIC = {"Add": "+", "Sub": "-", "Mul": "*", "Min": "min", "Max": "max"}
@@ -28,7 +28,7 @@ def describe_kernels(module: Any) -> dict[str, KernelInfo]:
     return {
         str(name.name_hint): _describe(function)
         for name, function in module.functions_items()
-        if isinstance(function, tvm.tirx.PrimFunc)
+        if isinstance(function, tvm.tirx.PrimFunc) and not name.name_hint.startswith("shape_func")
     }
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from debugexec._frontends.names.dataflow import identity
+from debugexec._frontends.handles import identity
 
 REDUCTION_AXIS = 2
 _SERIAL, _PARALLEL, _THREAD_BINDING = 0, 1, 4

@@ -8,6 +8,7 @@ import os
 import re
 import warnings
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from debugexec._frontends.shapes import Shape, bind_symbols, substitute
@@ -41,7 +42,7 @@ def _read(onnx: Any, path: str) -> Any:
     except Exception as error:
         raise InputError(f"{path!r} is not an ONNX model, or is cut short: {cause(error)}") from None
     try:
-        onnx.load_external_data_for_model(proto, os.path.dirname(os.path.abspath(path)))  # noqa: PTH100, PTH120
+        onnx.load_external_data_for_model(proto, str(Path(path).absolute().parent))
     except Exception as error:
         raise InputError(
             f"Cannot read the external weights of {path!r}, which must lie beside it: {cause(error)}"

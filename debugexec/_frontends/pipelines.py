@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import importlib
 from typing import Any
 
 import tvm
 from tvm import relax
 from tvm.relax import pipeline as stock
-from tvm.relax.backend.cpu_generic import pipeline as cpu_pipeline
 
 from debugexec._model.messages import listing
 from debugexec.errors import InputError
@@ -33,8 +33,7 @@ def lower(module: Any, target: Any, pipeline: Any, fuse: bool, schedule: Any) ->
 
 def _stock_passes(target: Any, fuse: bool) -> tuple[list[Any], list[Any]]:
     """TVM's pipeline for the target, cut where the kernels are complete and not yet scheduled."""
-    # `stock` fails to find the CPU's own lists.
-    lists = cpu_pipeline if "cpu" in target.keys else stock
+    lists = importlib.import_module(f"tvm.relax.backend.{_backend(target)}.pipeline")
     passes = lists.library_dispatch_passes(target) + lists.legalize_passes(target)
     cut = 1 + max(position for position, step in enumerate(passes) if step.info.name in _FUSION)
     front = passes[:cut]
@@ -43,6 +42,16 @@ def _stock_passes(target: Any, fuse: bool) -> tuple[list[Any], list[Any]]:
         left_out = (*_FUSION, "AnnotateTIROpPattern", "FoldConstant")
         front = [step for step in front if step.info.name not in left_out]
     return front, passes[cut:] + lists.dataflow_lower_passes(target) + lists.finalize_passes(target)
+
+
+def _backend(target: Any) -> str:
+    """TVM's own dispatch by target offers the whole pipeline, but not all of its parts."""
+    if target.kind.name in ("cuda", "rocm"):
+        return str(target.kind.name)
+    for key, backend in (("adreno", "adreno"), ("gpu", "gpu_generic"), ("cpu", "cpu_generic")):
+        if key in target.keys:
+            return backend
+    raise InputError(f"TVM has no default pipeline for {target.kind.name}. Pass your own as `pipeline`.")
 
 
 def _named(name: str) -> Any:

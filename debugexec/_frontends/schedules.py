@@ -9,13 +9,21 @@ from typing import Any
 import tvm
 from tvm import s_tir
 
-from debugexec._frontends.loop_nests import REDUCTION_AXIS, is_product_sum, kind_of, read_nests
+from debugexec._frontends.handles import identity
+from debugexec._frontends.loop_nests import (
+    REDUCTION_AXIS,
+    is_product_sum,
+    kind_of,
+    read_nests,
+    subexpressions,
+)
 
 # Below these numbers of iterations, waking the other threads costs about what they save.
 _PARALLEL_PRODUCTS = 1 << 18
 _PARALLEL_ELEMENTS = 1 << 16
 _ASSUMED_SYMBOLIC_EXTENT = 16
 _ROW_PIECE = 64
+_ROWS_AT_ONCE = (4, 3, 2)
 
 
 def schedule_module(module: Any, parallel: bool) -> Any:
@@ -42,28 +50,59 @@ def _schedule_block(schedule: Any, block: Any, parallel: bool) -> None:
     statement, loops = schedule.get(block), list(schedule.get_loops(block))
     if len(loops) != len(statement.iter_vars):
         return
-    spatial, reducing = [], []
-    for loop, axis in zip(loops, statement.iter_vars, strict=True):
-        (reducing if int(axis.iter_type) == REDUCTION_AXIS else spatial).append(loop)
-    work = math.prod(_extent(schedule, loop) for loop in loops)
+    spatial = loops[: sum(int(axis.iter_type) != REDUCTION_AXIS for axis in statement.iter_vars)]
     while spatial and _extent(schedule, spatial[-1]) == 1:
         spatial.pop()
     if not spatial:
         return
+    work = math.prod(_extent(schedule, loop) for loop in loops)
+    reduces = int(statement.iter_vars[-1].iter_type) == REDUCTION_AXIS
+    if reduces and is_product_sum(statement.body):
+        summed = loops[len(spatial) :]
+        outer = _reorder(schedule, statement, spatial, summed)
+        if parallel and work >= _PARALLEL_PRODUCTS and _has_width(schedule, outer):
+            _spread(schedule, outer)
+        schedule.decompose_reduction(block, summed[0])
+    elif parallel and work >= _PARALLEL_ELEMENTS:
+        _spread(schedule, spatial[:-1] if _has_width(schedule, spatial[:-1]) else spatial)
+
+
+def _reorder(schedule: Any, statement: Any, spatial: list[Any], summed: list[Any]) -> list[Any]:
+    """Moves the output's rows inside the sum, and returns the loops that stay outside it.
+
+    LLVM may vectorise along a row, but not along a sum of floats. Taking a few rows at once
+    then uses each loaded operand several times, where one row would be bound by memory.
+    """
     *outer, row = spatial
-    if not (reducing and is_product_sum(statement.body)):
-        if parallel and work >= _PARALLEL_ELEMENTS:
-            _spread(schedule, outer if _has_width(schedule, outer) else spatial)
-        return
-    parallel = parallel and work >= _PARALLEL_PRODUCTS
-    if parallel and not _has_width(schedule, outer) and _extent(schedule, row) % _ROW_PIECE == 0:
+    inner, position = [], _sharing_axis(schedule, statement, spatial)
+    if position is not None:
+        extent = _extent(schedule, outer[position])
+        rows = next((count for count in _ROWS_AT_ONCE if extent % count == 0), _ROWS_AT_ONCE[0])
+        outer[position], few_rows = schedule.split(outer[position], [None, rows])
+        inner.append(few_rows)
+    in_pieces = len(summed) == 1 and _extent(schedule, row) % _ROW_PIECE == 0
+    if in_pieces:
         pieces, row = schedule.split(row, [None, _ROW_PIECE])
-        outer.append(pieces)
-    # With the row innermost LLVM can vectorise it, which it may not do to a sum of floats.
-    schedule.reorder(*loops[len(spatial) :], row)
-    if parallel and _has_width(schedule, outer):
-        _spread(schedule, outer)
-    schedule.decompose_reduction(block, loops[len(spatial)])
+        outer.insert(len(outer) if position is None else position, pieces)
+    schedule.reorder(*outer, *summed, *inner, row)
+    if in_pieces:  # The running sums then fit in registers.
+        for loop in inner:
+            schedule.unroll(loop)
+        schedule.vectorize(row)
+    return outer
+
+
+def _sharing_axis(schedule: Any, statement: Any, spatial: list[Any]) -> int | None:
+    """The last axis along which rows read the same operand: a matmul's rows, a convolution's filters."""
+    *axes, row = (identity(axis.var) for axis in list(statement.iter_vars)[: len(spatial)])
+    along_row: set[int] = set()
+    for node in subexpressions(statement.body.value.b):
+        if kind_of(node) == "BufferLoad" and row in (used := set(map(identity, subexpressions(node)))):
+            along_row |= used
+    sharing = [
+        i for i, axis in enumerate(axes) if axis not in along_row and _extent(schedule, spatial[i]) > 1
+    ]
+    return sharing[-1] if sharing else None
 
 
 def _extent(schedule: Any, loop: Any) -> int:

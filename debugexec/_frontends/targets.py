@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import shlex
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from debugexec._model.messages import cause
@@ -31,6 +32,8 @@ def parse_target(target: Any) -> Any:
         config = dict(target) if isinstance(target, Mapping) else _read(target.strip())
         if isinstance(config, dict) and config.get("mcpu") == "native":
             config.update(_host_cpu(config))
+        if isinstance(config, dict) and config.get("kind") == "llvm" and "mcpu" in config:
+            _check_cpu(config)
         return tvm.target.Target(config)
     except Exception as error:
         raise InputError(
@@ -62,6 +65,15 @@ def _read(text: str) -> Any:
     return config
 
 
+def _check_cpu(config: dict[str, Any]) -> None:
+    """TVM would fall back to a generic processor."""
+    from tvm.target import codegen
+
+    triple = config.get("mtriple") or codegen.llvm_get_system_triple()
+    if not codegen.llvm_is_valid_cpu(config["mcpu"], triple):
+        raise ValueError(f"LLVM knows no processor {config['mcpu']!r} for {triple}.")
+
+
 def _host_cpu(config: dict[str, Any]) -> dict[str, Any]:
     from tvm.target import codegen
 
@@ -76,7 +88,7 @@ def _host_cpu(config: dict[str, Any]) -> dict[str, Any]:
 
 def _host_flags() -> set[str]:
     try:
-        with open("/proc/cpuinfo") as file:  # noqa: PTH123
+        with Path("/proc/cpuinfo").open() as file:
             return next((set(line.split()) for line in file if line.startswith("flags")), set())
     except OSError:
         return set()

@@ -59,7 +59,7 @@ def import_program(model: Any) -> Imported:
 def _convert(program: Any) -> Imported:
     from tvm.relax.frontend.torch import exported_program_translator as translator
 
-    importer = getattr(translator, "ExportedProgramImporter", object)()
+    importer: Any = getattr(translator, "ExportedProgramImporter", object)()
     if not hasattr(importer, "convert_map"):
         module = translator.from_exported_program(program, run_ep_decomposition=False)
         return Imported(module, [], names_note=hook_missing("ExportedProgramImporter.convert_map"))

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, Union
 import tvm
 from tvm import relax
 
+from debugexec._frontends.handles import identity
+
 IF = "<if>"
 _CALLS_FIRST_ARGUMENT = {
     "relax.call_tir",
@@ -75,11 +77,6 @@ def leaves(value: Value) -> Iterator[Value]:
             yield from leaves(item)
     else:
         yield value
-
-
-def identity(node: Any) -> int:
-    """TVM's objects get a new Python wrapper on each access, and `==` builds an expression."""
-    return int(node.__chandle__())
 
 
 def relax_functions(module: Any) -> dict[str, Any]:
@@ -153,7 +150,8 @@ class _Reader:
             return self._add(IF, args, variable)[1]
         if not isinstance(expr, relax.Call):
             return self._operand(expr)
-        callee, operands, in_place = callee_name(expr.op), list(expr.args), ()
+        callee, operands = callee_name(expr.op), list(expr.args)
+        in_place: tuple[int, ...] = ()
         if callee in _CALLS_FIRST_ARGUMENT:
             if "inplace" in callee:
                 in_place = tuple(int(index) for index in expr.attrs.inplace_indices if int(index) >= 0)

@@ -7,8 +7,9 @@ from typing import Any
 
 from tvm import relax
 
+from debugexec._frontends.handles import identity
 from debugexec._frontends.names import align
-from debugexec._frontends.names.dataflow import Flow, Output, Value, identity, is_group, leaves, read_flows
+from debugexec._frontends.names.dataflow import Flow, Output, Value, is_group, leaves, read_flows
 from debugexec._frontends.source import Imported, Layer
 
 _RESHAPES = {"relax.reshape", "relax.flatten", "relax.squeeze", "relax.expand_dims"}

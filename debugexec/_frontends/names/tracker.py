@@ -126,7 +126,7 @@ class NameTracker:
         steps: dict[str, list[Step]] = defaultdict(list)
         for step in reversed(flow.steps):
             steps[step.callee].append(step)
-        # The last passes keep the order of calls. Where one added or dropped a call, pairing would be a guess.
+        # The last passes keep the order of calls. If one added or dropped a call, pairing is a guess.
         paired = {callee: calls for callee, calls in steps.items() if len(calls) == counts[callee]}
 
         def fill(site: Site) -> Site:
