@@ -69,6 +69,8 @@ def _check_cpu(config: dict[str, Any]) -> None:
     """TVM would fall back to a generic processor."""
     from tvm.target import codegen
 
+    if not hasattr(codegen, "llvm_is_valid_cpu"):  # Classic TVM cannot say.
+        return
     triple = config.get("mtriple") or codegen.llvm_get_system_triple()
     if not codegen.llvm_is_valid_cpu(config["mcpu"], triple):
         raise ValueError(f"LLVM knows no processor {config['mcpu']!r} for {triple}.")

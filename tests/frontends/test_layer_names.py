@@ -1,5 +1,7 @@
 """Sites are checked on the stock VM, against ONNX Runtime's or NumPy's values."""
 
+import gc
+
 import numpy as np
 import pytest
 import tvm
@@ -10,6 +12,7 @@ from tvm import relax
 from tvm.relax.frontend.onnx import from_onnx, onnx_frontend
 
 from debugexec._frontends.build import build
+from debugexec._frontends.names.tracker import NameTracker
 
 TENSOR = relax.TensorType((4, 4), "float32")
 X = np.random.default_rng(0).standard_normal((4, 4)).astype("float32")
@@ -211,3 +214,9 @@ def test_without_the_importers_hook_the_build_works_and_says_why(monkeypatch):
     graph, lib = build(model)
     assert layers(run_with_sites(graph, lib, X)[0]) == [()]
     assert "_convert_operator" in info_of(graph).names_note
+
+
+def test_watching_a_build_keeps_nothing_alive():
+    build(models.mlp(layers=1, width=4))
+    gc.collect()
+    assert not [item for item in gc.get_objects() if type(item) is NameTracker]

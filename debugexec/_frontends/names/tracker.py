@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import weakref
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -63,7 +64,7 @@ class NameTracker:
 
     def watching(self) -> Any:
         """The caller's pass context, plus an instrument."""
-        tracker = self
+        tracker = weakref.proxy(self)  # TVM never frees an instrument, and the tracker holds the weights.
 
         @tvm.instrument.pass_instrument
         class Watcher:
