@@ -1,5 +1,7 @@
 """The errors and the warning that debugexec raises on purpose."""
 
+from typing import Any
+
 __all__ = ["DebugExecError", "DebugExecWarning", "DeviceError", "DumpError", "InputError", "KernelError"]
 
 
@@ -16,7 +18,11 @@ class DumpError(DebugExecError):
 
 
 class KernelError(DebugExecError, RuntimeError):
-    """The model raised, crashed or hung. The message names the node."""
+    """The model raised, crashed or hung. `node` is the one that was running, if one was."""
+
+    def __init__(self, message: str, node: Any = None) -> None:
+        super().__init__(message)
+        self.node = node
 
 
 class DeviceError(DebugExecError, RuntimeError):

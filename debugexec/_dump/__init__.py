@@ -1,0 +1,1 @@
+"""The dump on disk: its versioned writer and reader."""

@@ -51,9 +51,7 @@ def build(
     names = NameTracker(imported)
     try:
         with names.watching():
-            lowered = pipelines.lower(
-                names.module, target, pipeline, fuse, schedule if callable(schedule) else None
-            )
+            lowered = pipelines.lower(names.module, target, pipeline, fuse, schedule if callable(schedule) else None)
         if isinstance(schedule, str):
             lowered = schedules.schedule_module(lowered, parallel=schedule == "parallel")
         lib = tvm.relax.build(lowered, target, relax_pipeline=None)
@@ -119,9 +117,7 @@ def _model_path(model: Any) -> Path | None:
     if not path.is_file():
         raise InputError(f"There is no model file {os.fspath(model)!r}.")
     if path.suffix.lower() in (".pt", ".pth", ".so", ".tar", ".json", ".safetensors", ".tflite"):
-        raise InputError(
-            f"Cannot build {os.fspath(model)!r}. Give an ONNX file, or a .pt2 from torch.export."
-        )
+        raise InputError(f"Cannot build {os.fspath(model)!r}. Give an ONNX file, or a .pt2 from torch.export.")
     return path
 
 

@@ -45,9 +45,7 @@ def _describe(function: Any) -> KernelInfo:
         return KernelInfo(tir=text)
     # An external routine has loops of its own.
     hidden = nests.opaque and not nests.stores
-    return KernelInfo(
-        text, kind, None if hidden else nests.scheduled, None if hidden else nests.parallel, cost
-    )
+    return KernelInfo(text, kind, None if hidden else nests.scheduled, None if hidden else nests.parallel, cost)
 
 
 def _kind(nests: Nests) -> Literal["contraction", "reduction", "elementwise", "layout", "other"]:

@@ -110,9 +110,7 @@ def _visit(statement: Any, scope: Scope, nests: Nests) -> None:
         nests.scheduled |= not _in_lowering_order(statement, scope)
         _visit(statement.block.body, _inside(statement, scope), nests)
     else:
-        nests.opaque |= kind in ("While", "IfThenElse") or (
-            kind == "Evaluate" and kind_of(statement.value) == "Call"
-        )
+        nests.opaque |= kind in ("While", "IfThenElse") or (kind == "Evaluate" and kind_of(statement.value) == "Call")
         for name in ("body", "then_case", "else_case"):
             if (part := getattr(statement, name, None)) is not None:
                 _visit(part, scope, nests)

@@ -122,9 +122,7 @@ def _set_shapes(model: Any, given: Mapping[str, Shape]) -> None:
         target.SetInParent()
         for size in shape:
             # TVM reads dim_value 0 as unknown, and a numeral in dim_param as a size.
-            target.dim.add(
-                **{"dim_value": size} if isinstance(size, int) and size else {"dim_param": str(size)}
-            )
+            target.dim.add(**{"dim_value": size} if isinstance(size, int) and size else {"dim_param": str(size)})
 
 
 def _convert(model: Any) -> tuple[Any, list[Layer] | None]:

@@ -99,9 +99,7 @@ def _sharing_axis(schedule: Any, statement: Any, spatial: list[Any]) -> int | No
     for node in subexpressions(statement.body.value.b):
         if kind_of(node) == "BufferLoad" and row in (used := set(map(identity, subexpressions(node)))):
             along_row |= used
-    sharing = [
-        i for i, axis in enumerate(axes) if axis not in along_row and _extent(schedule, spatial[i]) > 1
-    ]
+    sharing = [i for i, axis in enumerate(axes) if axis not in along_row and _extent(schedule, spatial[i]) > 1]
     return sharing[-1] if sharing else None
 
 

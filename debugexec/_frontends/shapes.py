@@ -49,8 +49,7 @@ def _normalise(name: str, shape: Any) -> Shape:
         return parse_shape(str([dim if isinstance(dim, str) else operator.index(dim) for dim in shape]))
     except (TypeError, InputError):
         raise InputError(
-            f"The shape {shape!r} for input {name!r} must hold sizes from 0 up, "
-            "or names for symbolic dimensions."
+            f"The shape {shape!r} for input {name!r} must hold sizes from 0 up, or names for symbolic dimensions."
         ) from None
 
 

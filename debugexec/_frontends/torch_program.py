@@ -64,9 +64,7 @@ def _convert(program: Any) -> Imported:
         module = translator.from_exported_program(program, run_ep_decomposition=False)
         return Imported(module, [], names_note=hook_missing("ExportedProgramImporter.convert_map"))
     _refuse_unsupported(program, importer.convert_map)
-    branches = {
-        part.graph: name for name, part in program.graph_module.named_modules() if hasattr(part, "graph")
-    }
+    branches = {part.graph: name for name, part in program.graph_module.named_modules() if hasattr(part, "graph")}
     layers: list[Layer] = []
 
     def recording(convert: Callable[..., Any]) -> Callable[..., Any]:

@@ -7,11 +7,18 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 _NAME = re.compile(r"([a-z]+(\d*)(?:_[a-z0-9]+?)?)(?:x([1-9]\d{0,3}))?")
 _NATIVE = {"bool", "float16", "float32", "float64", "complex64", "complex128"} | {
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
+_CLASSIC_NAMES = {"uint1": "bool", "e4m3_float8": "float8_e4m3fn", "e5m2_float8": "float8_e5m2"}
+
+
+def canonical(dtype: str) -> str:
+    """Today's name for a dtype that classic TVM called something else."""
+    return _CLASSIC_NAMES.get(dtype, dtype)
 
 
 @functools.lru_cache(maxsize=256)
@@ -57,3 +64,18 @@ def device_bytes(shape: Sequence[int], dtype: str) -> int:
 def describe(shape: Sequence[object] | None, dtype: str | None) -> str:
     """As in "float32[1,3,224,224]"."""
     return (dtype or "tensor") + ("" if shape is None else f"[{','.join(map(str, shape))}]")
+
+
+def unpack(raw: NDArray[np.uint8], shape: Sequence[int], dtype: str) -> NDArray[Any]:
+    """A tensor's bytes as an array. TVM packs narrow values with the first in the highest bits."""
+    bits, full_shape = split(dtype)[1], numpy_shape(shape, dtype)
+    if bits < 8:
+        count = math.prod(full_shape)
+        raw = np.packbits(np.unpackbits(raw, count=count * bits).reshape(count, bits), axis=1)
+        raw >>= 8 - bits
+    return raw.view(numpy_dtype(dtype)).reshape(full_shape)
+
+
+def pack(array: NDArray[Any], dtype: str) -> NDArray[np.uint8]:
+    raw, bits = np.ascontiguousarray(array).reshape(-1).view(np.uint8), split(dtype)[1]
+    return raw if bits >= 8 else np.packbits(np.unpackbits(raw[:, None], axis=1)[:, 8 - bits :])

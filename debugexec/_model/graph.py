@@ -69,6 +69,8 @@ class Node:
     """The source operator of each layer."""
     args: tuple[Argument, ...] = ()
     outputs: tuple[TensorInfo, ...] = ()
+    in_place: int = 0
+    """How many of the leading outputs are an argument's own memory: written in place, or a view."""
     flops: float | None = None
     bytes_touched: int | None = None
 

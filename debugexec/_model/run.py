@@ -64,8 +64,20 @@ class Failure:
 class Run:
     conditions: Conditions
     complete: bool = False
+    timed: bool = False
     inputs: tuple[TensorInfo, ...] = ()
     weights: tuple[TensorInfo, ...] = ()
     outputs: tuple[Argument, ...] = ()
     """Where each of the model's outputs comes from."""
     failure: Failure | None = None
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Where the model and its inputs came from, which only the caller knows."""
+
+    model: str | None = None
+    model_sha256: str | None = None
+    load_options: dict[str, Any] | None = None
+    remote: str | None = None
+    generated_inputs: tuple[str, ...] = ()

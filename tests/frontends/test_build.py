@@ -95,9 +95,7 @@ def test_a_relax_modules_weights_and_symbols():
     with builder.function("forward", [x, w], {"num_input": 1}):
         builder.emit_func_output(builder.emit(relax.op.add(x, w)))
     info = info_of(build(builder.get(), input_shapes={"x": (3, 4)})[0])
-    assert info.inputs == {
-        "forward": (InputSpec("x", (3, 4), "float32"), InputSpec("w", (3, 4), "float32", True))
-    }
+    assert info.inputs == {"forward": (InputSpec("x", (3, 4), "float32"), InputSpec("w", (3, 4), "float32", True))}
     assert info.functions["forward"][0].ops == ("add",)
     with pytest.raises(InputError, match="only symbolic"):
         build(builder.get(), input_shapes={"x": (3, 5)})

@@ -19,9 +19,7 @@ def measured(built, *inputs):
 
 
 def one_node(op, shape, weights=None, **attributes):
-    return make_model(
-        [node(op, ["x", *(weights or {})], "n", **attributes)], {"x": shape}, [out("n")], weights
-    )
+    return make_model([node(op, ["x", *(weights or {})], "n", **attributes)], {"x": shape}, [out("n")], weights)
 
 
 def ones(*shape):
@@ -107,15 +105,11 @@ def test_schedules_keep_the_result(schedule, op, declared, shape, weight, attrib
     model = one_node(op, declared, models.seeded_weights(w=weight), **attributes)
     x = np.random.default_rng(1).standard_normal(shape).astype("float32")
     graph, lib = build(model, "native", schedule=schedule)
-    np.testing.assert_allclose(
-        run_plain(lib, x)[0], models.reference_values(model, {"x": x})[out("n")], atol=1e-4
-    )
+    np.testing.assert_allclose(run_plain(lib, x)[0], models.reference_values(model, {"x": x})[out("n")], atol=1e-4)
     assert all(kernel.scheduled for kernel in info_of(graph).kernels.values() if kernel.kind == "contraction")
 
 
-@pytest.mark.parametrize(
-    "formula", [None, "__import__('os')", ["dim", 5, 0], ["//", 1, 0], ["pow", 9, 9], [], {}]
-)
+@pytest.mark.parametrize("formula", [None, "__import__('os')", ["dim", 5, 0], ["//", 1, 0], ["pow", 9, 9], [], {}])
 def test_a_formula_that_cannot_be_used_gives_no_figure(formula):
     kernel = KernelInfo(cost={"flops": formula, "touched": [None]})
     assert node_cost(kernel, [Argument("input", (2,), "float32")]) == (None, 8)

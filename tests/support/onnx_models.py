@@ -20,9 +20,7 @@ def make_model(nodes, inputs, outputs, weights=None, opset=17):
     for name, spec in inputs.items():
         typed = len(spec) == 2 and isinstance(spec[1], (tuple, list))
         dtype, shape = spec if typed else ("float32", spec)
-        declared.append(
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
-        )
+        declared.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape))
     graph = helper.make_graph(
         nodes,
         "model",
@@ -38,9 +36,7 @@ def seeded_weights(seed=0, **shapes):
     """Scaled so that values keep their size from layer to layer."""
     rng = np.random.default_rng(seed)
     return {
-        name: (rng.standard_normal(shape) / np.sqrt(np.prod(shape[1:]) if len(shape) > 1 else 10)).astype(
-            "f4"
-        )
+        name: (rng.standard_normal(shape) / np.sqrt(np.prod(shape[1:]) if len(shape) > 1 else 10)).astype("f4")
         for name, shape in shapes.items()
     }
 
@@ -62,9 +58,7 @@ def small_cnn(batch=1):
         node("Relu", [out("/stem/Conv")], "/stem/Relu"),
     ]
     for i in range(2):
-        nodes.append(
-            node("Conv", [nodes[-1].output[0], f"w{i}", f"b{i}"], f"/layer.{i}/conv/Conv", pads=[1] * 4)
-        )
+        nodes.append(node("Conv", [nodes[-1].output[0], f"w{i}", f"b{i}"], f"/layer.{i}/conv/Conv", pads=[1] * 4))
         nodes.append(node("Relu", [nodes[-1].output[0]], f"/layer.{i}/Relu"))
     nodes += [
         node("GlobalAveragePool", [out("/layer.1/Relu")], "/pool/GlobalAveragePool"),

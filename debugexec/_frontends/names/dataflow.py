@@ -165,9 +165,7 @@ class _Reader:
         return value
 
     def _add(self, callee: str, args: tuple[Value, ...], variable: Any) -> tuple[Step, Value]:
-        constant = all(
-            leaf is None or (isinstance(leaf, Output) and leaf.step.constant) for leaf in leaves(args)
-        )
+        constant = all(leaf is None or (isinstance(leaf, Output) and leaf.step.constant) for leaf in leaves(args))
         step = Step(callee, str(variable.name), args, 0, constant)
         self._flow.steps.append(step)
         return step, _outputs(step, variable.ty)

@@ -47,9 +47,7 @@ class NameTracker:
             yield
         except Exception as error:
             self._flows = {}
-            self.note = (
-                self.note or f"Layers could not be followed through this TVM's passes ({cause(error)})."
-            )
+            self.note = self.note or f"Layers could not be followed through this TVM's passes ({cause(error)})."
 
     def _start(self, imported: Imported) -> None:
         source, self._layers = origins.trace_source(imported)
@@ -154,14 +152,10 @@ def _statements(body: Any, kernels: set[str]) -> tuple[Site, ...]:
         for binding in block.bindings:
             value = binding.value
             if isinstance(value, relax.If):
-                then, otherwise = (
-                    _statements(arm, kernels) for arm in (value.true_branch, value.false_branch)
-                )
+                then, otherwise = (_statements(arm, kernels) for arm in (value.true_branch, value.false_branch))
                 sites.append(Site(then=then, otherwise=otherwise))
             elif isinstance(value, relax.Call):
                 name = callee_name(value.op)
-                if (name in kernels or isinstance(value.op, relax.ExternFunc)) and not name.startswith(
-                    _NOT_KERNELS
-                ):
+                if (name in kernels or isinstance(value.op, relax.ExternFunc)) and not name.startswith(_NOT_KERNELS):
                     sites.append(Site(kernel=name))
     return tuple(sites)

@@ -1,0 +1,31 @@
+"""Layer names as paths in the source model's module hierarchy."""
+
+import re
+
+from debugexec._model.graph import Node
+
+# "layer.0" is one level, and "attn.c_attn" is two.
+_SEPARATOR = re.compile(r"/|\.(?!\d)")
+_BLOCK_NUMBER = re.compile(r"(?<=\.)\d+(?=\.|$)")
+_HEAVY_OP = re.compile(r"conv(?!ert)|matmul|gemm|linear|dense|einsum|attention|(^|\.|add|b)mm($|\.)", re.IGNORECASE)
+_MAX_DEPTH = 64
+
+UNKNOWN = "(layer unknown)"
+
+
+def main_layer(node: Node) -> str | None:
+    """The layer that a fused node's time is charged to: its matmul or convolution, else its first."""
+    for layer, op in zip(node.layers, node.ops, strict=False):
+        if _HEAVY_OP.search(op):
+            return layer
+    return node.layers[0] if node.layers else None
+
+
+def module_path(node: Node, fold: bool = False) -> tuple[str, ...]:
+    """The modules around the node's main layer, outermost first. `fold` turns "layer.3" into "layer.*"."""
+    layer = main_layer(node)
+    if layer is None:
+        return (UNKNOWN,)
+    parts = [part for part in _SEPARATOR.split(layer, _MAX_DEPTH) if part] or [layer]
+    modules = parts[:-1] or parts
+    return tuple(_BLOCK_NUMBER.sub("*", part) for part in modules) if fold else tuple(modules)

@@ -1,0 +1,40 @@
+"""How close a node comes to what the device can do."""
+
+from typing import Literal, NamedTuple
+
+from debugexec._model.graph import Node
+from debugexec._model.run import Peak
+
+
+class Roofline(NamedTuple):
+    gflops_per_s: float | None = None
+    gb_per_s: float | None = None
+    bound: Literal["compute", "memory"] | None = None
+    percent_of_peak: float | None = None
+    """The least time that its FLOPs or its bytes could take, over the time it took."""
+
+
+def place(node: Node, mean_us: float, peak: Peak | None) -> Roofline:
+    if mean_us <= 0 or (node.flops is None and node.bytes_touched is None):
+        return Roofline()
+    gflops = None if node.flops is None else node.flops / mean_us / 1e3
+    gb_per_s = None if node.bytes_touched is None else node.bytes_touched / mean_us / 1e3
+    if peak is None or gflops is None or gb_per_s is None:
+        return Roofline(gflops, gb_per_s)
+    compute_roof, memory_roof = compute_peak(node, peak), bandwidth_for(node.bytes_touched or 0, peak)
+    if compute_roof <= 0 or memory_roof <= 0:
+        return Roofline(gflops, gb_per_s)
+    compute, memory = gflops / compute_roof, gb_per_s / memory_roof
+    return Roofline(gflops, gb_per_s, "compute" if compute > memory else "memory", 100 * max(compute, memory))
+
+
+def compute_peak(node: Node, peak: Peak) -> float:
+    """The peak is measured in float32; a vector holds half as many float64 values."""
+    return peak.gflops / (2 if any(info.dtype == "float64" for info in node.outputs) else 1)
+
+
+def bandwidth_for(nbytes: int, peak: Peak) -> float:
+    """Data that could be in a cache is held to that cache's speed, so that the roof is never too low."""
+    levels = peak.bandwidths
+    start = max((i for i, level in enumerate(levels) if level.working_set_bytes <= nbytes), default=0)
+    return max((level.gb_per_s for level in levels[start:]), default=0.0)

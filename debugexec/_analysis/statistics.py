@@ -1,0 +1,62 @@
+"""Averages and percentiles of raw samples."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from debugexec._model.timing import Samples
+
+# A percentile needs one sample beyond it, or it is only the maximum under another name.
+SAMPLES_NEEDED = {"p50": 2, "p90": 10, "p99": 100}
+_BATCH_SAMPLES = 1 << 16
+
+
+class Distribution(NamedTuple):
+    samples: int
+    mean_us: float
+    min_us: float
+    max_us: float
+    std_us: float
+    p50_us: float
+    p90_us: float
+    p99_us: float
+
+    @property
+    def unsupported(self) -> list[str]:
+        """The percentiles that this many samples cannot support."""
+        return [name for name, needed in SAMPLES_NEEDED.items() if self.samples < needed]
+
+
+def describe(samples: Samples) -> Distribution:
+    return describe_each([samples])[0]
+
+
+def describe_each(series: Sequence[Samples]) -> list[Distribution]:
+    """Series of one length are sorted together, in batches that stay in cache."""
+    by_length = defaultdict(list)
+    for position, samples in enumerate(series):
+        by_length[len(samples)].append(position)
+    found: dict[int, Distribution] = {}
+    for length, positions in by_length.items():
+        step = max(1, _BATCH_SAMPLES // length)
+        for start in range(0, len(positions), step):
+            batch = positions[start : start + step]
+            rows = _describe_rows(np.array([series[position] for position in batch], dtype=np.float64))
+            found.update((position, Distribution(length, *row)) for position, row in zip(batch, rows, strict=True))
+    return [found[position] for position in range(len(series))]
+
+
+def _describe_rows(rows: Samples) -> list[list[float]]:
+    rows.sort(axis=1)
+    last = rows.shape[1] - 1
+    mean = rows.mean(axis=1)
+    columns = [mean, rows[:, 0], rows[:, -1]]
+    deviations = rows - mean[:, None]
+    columns.append(np.sqrt(np.einsum("ij,ij->i", deviations, deviations) / max(last, 1)))
+    for fraction in (0.5, 0.9, 0.99):
+        below, weight = divmod(fraction * last, 1)
+        low, high = rows[:, int(below)], rows[:, min(int(below) + 1, last)]
+        columns.append(low + (high - low) * weight)
+    return np.array(columns).T.tolist()  # type: ignore[no-any-return]

@@ -1,0 +1,120 @@
+"""Timing whole passes in model order, with one clock read between calls. For the local CPU."""
+
+import gc
+import math
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from debugexec._capture import progress
+from debugexec._capture.isolated import cool_down
+from debugexec._model.timing import NodeTiming, Samples, Settings, Timing
+from debugexec._runtime import compat, interrupts
+from debugexec._runtime.program import Call, Recording, WholeModel, kernel_error
+from debugexec.errors import InputError
+
+MAX_SAMPLES = 10**8
+_END_TO_END_RUNS_A_REPEAT = 5
+_CALIBRATION_ROUNDS = 4
+_HEADROOM = 1.15
+
+clock: Callable[[], float] = time.perf_counter
+
+
+class Passes:
+    def __init__(self, recording: Recording, whole: WholeModel | None) -> None:
+        self._recording = recording
+        self._whole = whole
+        self._calls: list[Call] = [call for call in recording.calls if call.function]
+        self._bound = [compat.bind(call.function, call.args) for call in self._calls if call.function]
+        self.pass_us = recording.first_run_us
+
+    def warm_up(self) -> None:
+        """Also learns how long a pass takes."""
+        self._time_whole_model()
+        ticks = self._one_pass()
+        self.pass_us = (ticks[-1] - ticks[0]) * 1e6
+
+    def _one_pass(self) -> list[float]:
+        self._begin("timing whole passes")
+        read = clock
+        ticks = [read()]
+        note = ticks.append
+        try:
+            for call in self._bound:
+                call()
+                note(read())
+        except Exception as error:
+            raise kernel_error(self._calls[len(ticks) - 1].node, error) from error
+        return ticks
+
+    def _time_whole_model(self) -> list[float]:
+        if self._whole is None:
+            return []
+        self._begin("timing the whole model")
+        run, started = self._whole.run, clock()
+        run()
+        return [(clock() - started) * 1e6]
+
+    def _begin(self, activity: str) -> None:
+        self._recording.restore()
+        progress.beat(activity, expected_s=self.pass_us / 1e6)
+
+    def measure(self, settings: Settings) -> Timing:
+        collecting = gc.isenabled()
+        gc.disable()  # a collection would be charged to whichever node it fell on
+        try:
+            with interrupts.preserved():
+                number = settings.number
+                for _ in range(_CALIBRATION_ROUNDS):
+                    needed = settings.number_for(self.pass_us)
+                    number = number if needed <= number else math.ceil(needed * _HEADROOM)
+                    ticks, whole = self._repeats(number, settings)
+                    lengths = (ticks[:, -1] - ticks[:, 0]).reshape(settings.repeat, number)
+                    self.pass_us = float(lengths.mean(axis=1).min()) * 1e6
+                    if not self._bound or settings.number_for(self.pass_us) <= number:
+                        break
+        finally:
+            self._recording.restore()
+            if collecting:
+                gc.enable()
+        return self._timing(settings, number, ticks, whole)
+
+    def _repeats(self, number: int, settings: Settings) -> tuple[Samples, list[float]]:
+        total = number * settings.repeat
+        if total * (len(self._bound) + 1) > MAX_SAMPLES:
+            raise InputError(
+                f"{total:,} passes of {len(self._bound):,} nodes are over the limit of {MAX_SAMPLES:,} samples. "
+                "Lower number, repeat or min_repeat_ms, or use isolated timing."
+            )
+        ticks = np.empty((total, len(self._bound) + 1))
+        whole: list[float] = []
+        # The stock runs are spread among the passes, so that a busy spell slows both alike.
+        runs = min(_END_TO_END_RUNS_A_REPEAT, math.ceil(number / 2))
+        run_after = {(2 * run + 1) * number // (2 * runs) for run in range(runs)}
+        for done in progress.tracked(range(total), "timing", total, "pass"):
+            repeat, step = divmod(done, number)
+            ticks[done] = self._one_pass()
+            if step in run_after:
+                whole += self._time_whole_model()
+            if step == number - 1:
+                cool_down(settings, repeat)
+        return ticks, whole
+
+    def _timing(self, settings: Settings, number: int, ticks: Samples, whole: Sequence[float]) -> Timing:
+        calls: Any = np.empty((len(self._bound), len(ticks)))
+        np.subtract(ticks[:, 1:], ticks[:, :-1], out=calls.T)
+        calls *= 1e6
+        means = calls.reshape(len(self._bound), settings.repeat, number).mean(axis=2)
+        timed = {call.node.index: NodeTiming(number, means[i], calls[i]) for i, call in enumerate(self._calls)}
+        idle = NodeTiming(number, np.zeros(settings.repeat), np.zeros(len(ticks)))
+        return Timing(
+            "graph",
+            settings,
+            {node.index: timed.get(node.index, idle) for node in self._recording.nodes},
+            tuple(whole),
+            self._whole.method if self._whole else None,
+            tuple(((ticks[:, 0] - ticks[0, 0]) * 1e6).tolist()),
+        )

@@ -1,0 +1,119 @@
+"""Saying what is going on: bars for a person, and a heartbeat for a supervising process."""
+
+import contextlib
+import mmap
+import pickle
+import struct
+import threading
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from debugexec._model.graph import Node
+
+T = TypeVar("T")
+
+BOARD_BYTES = 1 << 17
+_FOLDER_OFFSET = 1 << 16
+# A count that rises with every beat, and the length of what follows.
+_HEADER = struct.Struct("QI")
+
+_board: mmap.mmap | None = None
+_count = 0
+_lock = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Heartbeat:
+    count: int
+    activity: str
+    node: Node | None
+    expected_s: float | None
+    """How long this step should take beyond the timeout; None where no deadline applies."""
+
+
+def attach(board: mmap.mmap) -> None:
+    global _board
+    _board = board
+
+
+def beat(activity: str, node: Node | None = None, expected_s: float | None = 0.0) -> None:
+    """Call it before anything that could crash or hang. `activity` completes "while ..."."""
+    if _board is not None:
+        brief = node and (
+            node.index,
+            node.name[:500],
+            node.kernel[:500],
+            tuple(n[:200] for n in node.layers[:64]),
+        )
+        _post(0, (activity, brief, expected_s))
+
+
+def note_run(folder: Path) -> None:
+    if _board is not None:
+        _post(_FOLDER_OFFSET, str(folder))
+
+
+def _post(offset: int, message: Any) -> None:
+    global _count
+    assert _board is not None
+    data = pickle.dumps(message)
+    with _lock:
+        _count += 1
+        _board[offset : offset + _HEADER.size + len(data)] = _HEADER.pack(_count, len(data)) + data
+
+
+def beat_count(board: mmap.mmap) -> int:
+    return int(_HEADER.unpack_from(board)[0])
+
+
+def _read(board: mmap.mmap, offset: int) -> Any:
+    start = offset + _HEADER.size
+    try:
+        return pickle.loads(board[start : start + _HEADER.unpack_from(board, offset)[1]])
+    except Exception:  # nothing posted yet, or caught in the middle of a write
+        return None
+
+
+def last_beat(board: mmap.mmap) -> Heartbeat:
+    activity, brief, expected_s = _read(board, 0) or ("starting", None, None)
+    return Heartbeat(beat_count(board), activity, brief and Node(*brief), expected_s)
+
+
+def last_run(board: mmap.mmap) -> Path | None:
+    folder = _read(board, _FOLDER_OFFSET)
+    return Path(folder) if folder else None
+
+
+def bar(description: str, total: int | None, unit: str, **style: Any) -> Any:
+    """Shown only on a terminal, and only once the work has taken a second."""
+    from tqdm import tqdm
+
+    return tqdm(desc=description, total=total, unit=unit, delay=1, leave=False, disable=None, **style)
+
+
+def tracked(items: Iterable[T], description: str, total: int, unit: str) -> Iterator[T]:
+    with bar(description, total, unit) as shown:
+        for item in items:
+            yield item
+            shown.update()
+
+
+@contextlib.contextmanager
+def working(description: str) -> Iterator[None]:
+    """A running clock, for long work that has no steps to count."""
+    done = threading.Event()
+
+    def tick() -> None:
+        while not done.wait(0.5):
+            shown.update()
+
+    with bar(description, None, "", bar_format="{desc}: {elapsed}") as shown:
+        ticker = threading.Thread(target=tick, daemon=True)
+        ticker.start()
+        try:
+            yield
+        finally:
+            done.set()
+            ticker.join()

@@ -1,0 +1,79 @@
+"""Streaming a walk's tensors into a dump, one at a time."""
+
+import hashlib
+
+import numpy as np
+
+from debugexec._capture import progress
+from debugexec._capture.plan import Selection
+from debugexec._dump.writer import RunWriter
+from debugexec._frontends.cost import node_cost
+from debugexec._model.graph import Node, TensorInfo
+from debugexec._runtime import compat, tensors
+from debugexec._runtime.program import Call, Observer, Program
+
+
+class Announcer(Observer):
+    """Tells a supervisor which node is running, and nothing more."""
+
+    def before(self, call: Call) -> None:
+        progress.beat("running", call.node)
+
+
+class TensorCapture(Announcer):
+    def __init__(self, program: Program, writer: RunWriter, selection: Selection) -> None:
+        self.stored_count = 0
+        self.weights: dict[str, TensorInfo] = {}
+        self._program = program
+        self._writer = writer
+        self._selection = selection
+        self._kernels = program.info.kernels if program.info else {}
+        # Statistics for what a glob leaves out are nearly free, except where they cost a transfer.
+        self._measures_all = selection.tensors == "stats" or (
+            selection.is_glob and not compat.is_remote(program.device)
+        )
+        self.bar = progress.bar("running", len(program.planned_nodes()) or None, "node")
+
+    def store_inputs(self) -> tuple[tuple[TensorInfo, ...], dict[str, str]]:
+        """The inputs as stored, and a hash of each."""
+        inputs, stored, hashes = self._program.inputs, [], {}
+        for position, value in enumerate(inputs.arguments()):
+            for name, tensor in tensors.named_leaves(inputs.label(position), value):
+                if inputs.specs[position].is_weight:
+                    self._store_weight(name, tensor)
+                    continue
+                array, info = tensors.read(tensor, borrow=True), tensors.info_of(tensor, name)
+                hashes[name] = hashlib.sha256(array.reshape(-1).view(np.uint8).data).hexdigest()
+                stored.append(self._writer.store_tensor(f"inputs/{len(hashes) - 1}.npy", array, info))
+        return tuple(stored), hashes
+
+    def _store_weight(self, name: str, tensor: compat.Tensor) -> None:
+        if self._selection.weights and name not in self.weights:
+            file, array = f"weights/{len(self.weights)}.npy", tensors.read(tensor, borrow=True)
+            self.weights[name] = self._writer.store_tensor(file, array, tensors.info_of(tensor, name))
+
+    def before(self, call: Call) -> None:
+        if self._selection.weights:
+            for value, arg in zip(call.args, call.node.args, strict=False):
+                if arg.role == "weight" and arg.name:
+                    self._store_weight(arg.name, value)
+        super().before(call)
+
+    def after(self, call: Call) -> None:
+        node, outputs = call.node, call.node.outputs
+        stores = self._selection.stores(node)
+        if stores or self._measures_all:
+            progress.beat("storing tensors", expected_s=sum(info.nbytes for info in outputs) / 1e7)
+            self.stored_count += stores
+            outputs = tuple(
+                self._writer.store_tensor(
+                    f"tensors/{node.index}_{position}.npy" if stores else None,
+                    tensors.read(tensor, borrow=True),
+                    info,
+                )
+                for position, (tensor, info) in enumerate(zip(call.outputs, outputs, strict=True))
+            )
+        kernel = self._kernels.get(node.kernel)
+        flops, touched = node_cost(kernel, node.args) if kernel else (None, None)
+        self._writer.add_node(Node(**{**vars(node), "outputs": outputs, "flops": flops, "bytes_touched": touched}))
+        self.bar.update()

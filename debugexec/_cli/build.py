@@ -1,0 +1,35 @@
+import argparse
+from pathlib import Path
+
+from debugexec._capture.model_file import ModelFile
+from debugexec._capture.supervisor import supervise
+from debugexec._cli import options
+from debugexec._frontends.export import save
+from debugexec.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", type=Path, help="an .onnx or .pt2 file")
+    parser.add_argument(
+        "--out",
+        metavar="FILE.so",
+        type=Path,
+        required=True,
+        help="the library to write; .tar is left unlinked",
+    )
+    parser.add_argument("--cc", metavar="COMPILER", help="the linker for another processor")
+    options.add_build(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    model = ModelFile(args.model, build_options=options.build_options(args))
+    if not model.is_source:
+        raise InputError(f"{args.model} is compiled already. Give an .onnx or .pt2 file.")
+    if ModelFile(args.out).is_source or ModelFile(args.out).is_graph:
+        raise InputError(f"--out {args.out} is not a library's name. End it with .so or .tar.")
+    description = supervise(_build, model, args.out, args.cc, needs_torch=model.needs_torch)
+    print(f"Wrote {args.out}, and its layer names to {description}. Keep the two together.")
+
+
+def _build(model: ModelFile, path: Path, cc: str | None) -> Path:
+    return save(*model.compiled(), path, cc=cc)

@@ -1,0 +1,13 @@
+import argparse
+
+from debugexec._capture.supervisor import supervise
+from debugexec._cli import options, output
+from debugexec._workflows.demo import profile_demo
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_dump_root(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    output.show_run(supervise(profile_demo, args.out))

@@ -1,0 +1,90 @@
+"""Picks the command, and turns expected errors into a message and an exit status."""
+
+import argparse
+import importlib
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from debugexec._runtime.logs import VERBOSE_VARIABLE
+from debugexec._version import VERSION
+from debugexec.errors import DebugExecError, DebugExecWarning, DeviceError, KernelError
+from debugexec.report._text import printable
+
+COMMANDS = {
+    "demo": "profile a small built-in CNN",
+    "build": "compile a model to a library, with its layer names beside it",
+    "profile": "time every node of a model and dump its tensors",
+    "report": "averages and percentiles of a dump",
+    "tensors": "list a dump's tensors, or show one",
+    "check": "find the node where a build first departs from its source framework",
+    "diff": "compare two dumps node by node",
+    "compare": "test whether one build is slower than another",
+    "extract": "write one node's inputs and a script that reruns it alone",
+    "export": "write a dump as TVM's classic debugger files",
+    "opperf": "benchmark single operators",
+}
+BAD_INPUT, CRASHED, INTERRUPTED = 2, 3, 130
+
+
+def make_parser(commands: Sequence[str]) -> argparse.ArgumentParser:
+    """Only `commands` get their arguments, so that no other command's modules are imported."""
+    parser = argparse.ArgumentParser(
+        prog="debugexec",
+        description="A per-node debugger and profiler for models compiled with Apache TVM.",
+        epilog="Exit status: 0 fine, 1 a finding, 2 bad usage or input, 3 the model crashed or the device was lost.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"debugexec {VERSION}")
+    subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        description = f"{summary[0].upper()}{summary[1:]}."
+        subparser = subparsers.add_parser(name, help=summary, description=description, allow_abbrev=False)
+        if name in commands:
+            module = importlib.import_module(f"debugexec._cli.{name}")
+            module.add_arguments(subparser)
+            subparser.add_argument("-v", "--verbose", action="store_true", help="show TVM's own log and tracebacks")
+            subparser.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    args = make_parser(words[:1]).parse_args(words)
+    if args.verbose:
+        os.environ[VERBOSE_VARIABLE] = "1"
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always" if args.verbose else "ignore")
+            warnings.simplefilter("default", DebugExecWarning)
+            warnings.showwarning = _show_warning
+            status = args.run(args) or 0
+        sys.stdout.flush()
+        return status
+    except DebugExecError as error:
+        if args.verbose:
+            sys.excepthook(type(error), error, error.__traceback__)
+        _say("error", error)
+        return CRASHED if isinstance(error, (KernelError, DeviceError)) else BAD_INPUT
+    except MemoryError:
+        _say("error", "Out of memory. Use smaller inputs, or a machine with more.")
+        return CRASHED
+    except KeyboardInterrupt:
+        _say("interrupted", "finished runs are whole, and a cut one opens as incomplete.")
+        return INTERRUPTED
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    _say("note", message)
+
+
+def _say(kind: str, message: object) -> None:
+    print(f"debugexec: {kind}: {printable(str(message))}", file=sys.stderr)

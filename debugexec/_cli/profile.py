@@ -1,0 +1,29 @@
+import argparse
+from pathlib import Path
+
+from debugexec._capture.plan import Selection
+from debugexec._cli import options, output
+from debugexec._workflows.profile import ProfileJob, profile
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", type=Path, help=".onnx, .pt2, a compiled .so, or graph .json")
+    options.add_dump_root(parser)
+    options.add_inputs(parser)
+    parser.add_argument(
+        "--tensors",
+        metavar="all|stats|none|GLOB",
+        default="all",
+        help="which nodes' outputs to keep; a glob matches node, kernel and layer names (default: all)",
+    )
+    parser.add_argument("--weights", action="store_true", help="keep the weights too")
+    options.add_timeout(parser)
+    options.add_timing(parser)
+    options.add_build(parser)
+    options.add_loading(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    model, selection = options.model_file(args, args.model), Selection(args.tensors, args.weights)
+    job = ProfileJob(model, tuple(args.inputs), args.out, selection, options.timing_plan(args))
+    output.show_run(profile(job, args.timeout))

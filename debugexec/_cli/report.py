@@ -1,0 +1,32 @@
+import argparse
+from pathlib import Path
+
+from debugexec import report
+from debugexec._cli import output
+from debugexec.report._view import GROUPINGS, SORTS
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "dump",
+        metavar="DUMP",
+        type=Path,
+        nargs="+",
+        help="a run, or a root for its latest; several are pooled",
+    )
+    output.add_output(parser, ("table", "json", "csv", "markdown", "html", "trace"))
+    parser.add_argument("--by", choices=GROUPINGS, default="node", help="what a row is (default: node)")
+    parser.add_argument("--sort", choices=SORTS, help="default: time, but execution order for json and csv")
+    parser.add_argument(
+        "--top", metavar="N", type=int, help="keep the N largest rows (default: 15 in a table, else all)"
+    )
+    parser.add_argument("--fold", action="store_true", help="with --by layer, join repeated blocks as layer.*")
+    parser.add_argument("--all-runs", action="store_true", help="pool the samples of every run under the root")
+    parser.add_argument("--wide", action="store_true", help="in a table, show every column and clip no name")
+
+
+def run(args: argparse.Namespace) -> None:
+    result = report.summarize(
+        args.dump, by=args.by, sort=args.sort, top=args.top, fold=args.fold, all_runs=args.all_runs
+    )
+    output.emit(result, args, **({"wide": args.wide} if args.format == "table" else {}))

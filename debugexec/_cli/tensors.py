@@ -1,0 +1,18 @@
+import argparse
+from pathlib import Path
+
+from debugexec._dump.reader import open_dump
+from debugexec._model.messages import warn
+from debugexec.report import _tensors
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("dump", metavar="DUMP", type=Path, help="a run, or a root for its latest")
+    parser.add_argument("node", metavar="NODE", nargs="?", help="an index, a node's name or a layer's")
+
+
+def run(args: argparse.Namespace) -> None:
+    dump = open_dump(args.dump)
+    if not dump.complete:
+        warn(f"{dump.path} is incomplete: it has the nodes that ran before it was cut.")
+    print(_tensors.listing(dump) if args.node is None else _tensors.detail(dump, dump.node(args.node)))

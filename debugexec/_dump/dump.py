@@ -1,0 +1,138 @@
+"""An opened dump, whichever format it was read from."""
+
+import functools
+import numbers
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from debugexec._model.build_info import KernelInfo
+from debugexec._model.graph import Node, TensorInfo
+from debugexec._model.messages import counted, listing, suggestion
+from debugexec._model.run import Conditions, Run
+from debugexec._model.timing import Samples, Span, Timing
+from debugexec.errors import DumpError, InputError
+
+
+def find_node(nodes: Sequence[Node], key: int | str) -> Node:
+    """By index, by name, or by one of its layers. A name that fits several is refused."""
+    if isinstance(key, str):
+        found = [node for node in nodes if node.name == key] or [node for node in nodes if key in node.layers]
+        if len(found) > 1:
+            indices = listing(node.index for node in found)
+            raise InputError(f"{key!r} names {len(found)} nodes. Give one of their indices: {indices}.")
+        if found:
+            return found[0]
+        if not (key.isascii() and key.isdigit() and len(key) < 19):
+            known = [name for node in nodes for name in (node.name, *node.layers)]
+            raise InputError(f"No node or layer is named {key!r}.{suggestion(key, known)}")
+    elif not isinstance(key, numbers.Integral):
+        raise InputError(f"A node is given by its index or its name, not by {type(key).__name__}.")
+    for node in nodes:
+        if node.index == int(key):
+            return node
+    span = f"from {nodes[0].index} to {nodes[-1].index}" if nodes else "none"
+    raise InputError(f"No operator node has index {key}. The indices are {span}.")
+
+
+def check_output(node: Node, output: int) -> None:
+    if not isinstance(output, numbers.Integral) or not 0 <= output < len(node.outputs):
+        raise InputError(
+            f"Node {node.index} {node.name!r} has {counted(len(node.outputs), 'output')}; "
+            f"there is no output {output!r}."
+        )
+
+
+class Dump:
+    """One run. Tensors stay on disk until they are asked for."""
+
+    def __init__(
+        self,
+        path: Path,
+        run: Run,
+        nodes: Sequence[Node],
+        timing: Timing | None,
+        load: Callable[[TensorInfo], NDArray[Any]],
+        kernels: dict[str, KernelInfo] | None = None,
+        spans: Sequence[Span] = (),
+    ) -> None:
+        self.path = path
+        self.nodes = list(nodes)
+        self._run = run
+        self._timing = timing
+        self._load = load
+        self._kernels = kernels or {}
+        self._spans = tuple(spans)
+
+    @property
+    def complete(self) -> bool:
+        return self._run.complete
+
+    @property
+    def conditions(self) -> Conditions:
+        return self._run.conditions
+
+    @functools.cached_property
+    def _by_index(self) -> dict[int, Node]:
+        return {node.index: node for node in self.nodes}
+
+    def node(self, node: int | str) -> Node:
+        known = self._by_index.get(node) if isinstance(node, int) else None
+        return known or find_node(self.nodes, node)
+
+    def tensor(self, node: int | str, output: int = 0) -> NDArray[Any]:
+        found = self.node(node)
+        check_output(found, output)
+        if found.outputs[output].file is None:
+            raise DumpError(
+                f"The values of node {found.index} {found.name!r} were not stored (tensors="
+                f"{self.conditions.tensors!r}). Profile again with tensors set to 'all' or to its name."
+            )
+        return self._load(found.outputs[output])
+
+    def input(self, name: str) -> NDArray[Any]:
+        """A model input, or a weight if those were asked for."""
+        stored = {info.name: info for info in self._run.inputs + self._run.weights if info.file}
+        if name not in stored:
+            raise InputError(f"The dump has no input {name!r}. It has {listing(stored)}.")
+        return self._load(stored[name])
+
+    def samples(self, node: int | str) -> Samples:
+        """Raw times in microseconds: single calls where they were timed singly, else repeat means."""
+        found = self.node(node)
+        if self._timing is None or found.index not in self._timing.nodes:
+            raise DumpError(f"Node {found.index} {found.name!r} was not timed in this run.")
+        return self._timing.nodes[found.index].samples_us.copy()
+
+    def records(self) -> list[dict[str, Any]]:
+        """One flat dict for each output tensor, as `pandas.DataFrame` takes them."""
+        return [
+            {
+                "index": node.index,
+                "name": node.name,
+                "layers": list(node.layers),
+                "output": position,
+                "shape": list(info.shape),
+                "dtype": info.dtype,
+                **{key: getattr(info.stats, key, None) for key in ("min", "max", "mean", "nan", "inf")},
+                "stored": info.file is not None,
+            }
+            for node in self.nodes
+            for position, info in enumerate(node.outputs)
+        ]
+
+    def __repr__(self) -> str:
+        state = "" if self.complete else ", incomplete"
+        return f"<Dump {str(self.path)!r}: {counted(len(self.nodes), 'node')}{state}>"
+
+    def _repr_html_(self) -> str:
+        import html
+
+        from tabulate import tabulate
+
+        rows = self.records()
+        more = f"<p>First 50 of {len(rows):,} tensors.</p>" if len(rows) > 50 else ""
+        table = tabulate(rows[:50], headers="keys", tablefmt="html", disable_numparse=True) if rows else ""
+        return f"<p>{html.escape(repr(self))}</p>{table}{more}"

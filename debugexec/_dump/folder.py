@@ -1,0 +1,80 @@
+"""Reading files of a folder that may have come from anyone."""
+
+import json
+import math
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from debugexec._dump import layout
+from debugexec.errors import DumpError
+
+
+def damaged(path: Path, reason: object) -> DumpError:
+    return DumpError(f"{path} is damaged: {reason}. Copy it again from its source, or profile the model again.")
+
+
+def file_inside(folder: Path, relative: str) -> Path:
+    """An ordinary file under `folder`: a link or a ".." cannot lead out, and a pipe cannot block."""
+    try:
+        path = (folder / relative).resolve()
+        inside, present = path.is_relative_to(folder.resolve()), path.is_file()
+    except (OSError, ValueError, RuntimeError):
+        raise damaged(folder, f"{relative[:80]!r} is not a usable file name") from None
+    if not inside:
+        raise damaged(folder, f"{relative!r} points outside the dump")
+    if not present:
+        raise damaged(folder, f"{relative!r} is missing")
+    return path
+
+
+def read_bytes(folder: Path, name: str) -> bytes:
+    path = file_inside(folder, name)
+    try:
+        if path.stat().st_size > layout.MAX_JSON_BYTES:
+            raise damaged(path, f"it is over the limit of {layout.MAX_JSON_BYTES >> 20} MiB")
+        return path.read_bytes()
+    except OSError as error:
+        raise DumpError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _finite_only(text: str) -> Any:
+    raise ValueError(f"it holds {text}")
+
+
+def parse_json(data: bytes, path: Path) -> Any:
+    try:
+        return json.loads(data, parse_constant=_finite_only)
+    except RecursionError:
+        raise damaged(path, "it is nested too deeply") from None
+    except ValueError as error:
+        raise damaged(path, error) from None
+
+
+def read_json(folder: Path, name: str) -> Any:
+    return parse_json(read_bytes(folder, name), folder / name)
+
+
+def read_array(folder: Path, name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """An .npy file, only if its header and its real size are both what the index says."""
+    path = file_inside(folder, name)
+    try:
+        with path.open("rb") as file, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            if np.lib.format.read_magic(file) != (1, 0):
+                raise ValueError("unknown .npy version")
+            found_shape, fortran, found_dtype = np.lib.format.read_array_header_1_0(file)
+            if (found_shape, fortran, found_dtype.newbyteorder("=")) != (shape, False, dtype):
+                raise ValueError(f"it holds {found_dtype}{list(found_shape)}, not {dtype}{list(shape)}")
+            count = math.prod(shape)
+            present, expected = path.stat().st_size - file.tell(), count * dtype.itemsize
+            if present != expected:
+                raise ValueError(f"it has {present:,} bytes of data, not {expected:,}")
+            return np.fromfile(file, found_dtype, count).astype(dtype, copy=False).reshape(shape)
+    except OSError as error:
+        raise DumpError(f"Cannot read {path}: {error.strerror}.") from None
+    except Exception as error:  # NumPy's header parser raises many kinds
+        raise damaged(path, error) from None

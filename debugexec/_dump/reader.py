@@ -1,0 +1,142 @@
+"""Finding and opening dumps."""
+
+import functools
+import gc
+import math
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from numpy.typing import NDArray
+
+from debugexec._dump import folder as files
+from debugexec._dump import layout, timing_files, values
+from debugexec._dump.dump import Dump
+from debugexec._model import dtypes, records
+from debugexec._model.build_info import KernelInfo
+from debugexec._model.graph import Argument, Node, TensorInfo
+from debugexec._model.run import Run
+from debugexec._model.timing import Span
+from debugexec.errors import DumpError
+
+T = TypeVar("T")
+DumpSource = Dump | str | os.PathLike[str]
+
+
+def open_dump(path: str | os.PathLike[str]) -> Dump:
+    """One run's folder, or the latest run under a root."""
+    return _read_run(find_runs(Path(path))[-1])
+
+
+def as_dump(source: DumpSource) -> Dump:
+    return source if isinstance(source, Dump) else open_dump(source)
+
+
+def find_runs(path: Path) -> list[Path]:
+    """The runs that `path` is or holds, oldest first."""
+    try:
+        if not path.is_dir():
+            what = "is a file; unpack it or give its folder" if path.exists() else "does not exist"
+            raise DumpError(f"{path} {what}. A dump is the folder that `debugexec profile` or run() wrote.")
+        if (path / layout.RUN).exists():
+            return [path]
+        runs = [folder for _, folder in layout.numbered_runs(path) if (folder / layout.RUN).exists()]
+    except OSError as error:
+        raise DumpError(f"Cannot read {path}: {error.strerror}.") from None
+    if not runs:
+        raise DumpError(f"{path} holds no dump. Give the folder that `debugexec profile` or run() wrote.")
+    return runs
+
+
+def _read_run(folder: Path) -> Dump:
+    document = files.read_json(folder, layout.RUN)
+    if not isinstance(document, dict) or document.get("format") != layout.FORMAT:
+        raise files.damaged(folder / layout.RUN, "it is not a debugexec run record")
+    if document.get("version") != layout.VERSION:
+        raise DumpError(
+            f"{folder} has dump format {document.get('version')!r}, and this debugexec reads format "
+            f"{layout.VERSION}. A newer debugexec wrote it: upgrade to open it."
+        )
+    run = _decode(Run, document, folder / layout.RUN)
+    nodes = _read_nodes(folder)
+    if run.complete and len(nodes) != document.get("node_count"):
+        raise files.damaged(folder / layout.NODES, f"it lists {len(nodes)} of {document.get('node_count')} nodes")
+    try:
+        _check_graph(run, nodes)
+    except ValueError as error:
+        raise files.damaged(folder, error) from None
+    timed = run.timed or (folder / layout.TIMING).exists()
+    return Dump(
+        folder,
+        run,
+        nodes,
+        timing_files.read(folder) if timed else None,
+        functools.partial(_load_tensor, folder.absolute()),
+        _read_optional(dict[str, KernelInfo], folder, layout.KERNELS),
+        _read_optional(tuple[Span, ...], folder, layout.SPANS) or (),
+    )
+
+
+def _decode(kind: type[T], document: Any, path: Path) -> T:
+    try:
+        return records.decode(kind, document)
+    except ValueError as error:
+        raise files.damaged(path, error) from None
+
+
+def _read_optional(kind: type[T], folder: Path, name: str) -> T | None:
+    return _decode(kind, files.read_json(folder, name), folder / name) if (folder / name).exists() else None
+
+
+def _read_nodes(folder: Path) -> tuple[Node, ...]:
+    # What follows the last newline is a line that the writer did not live to finish.
+    lines = files.read_bytes(folder, layout.NODES).split(b"\n")[:-1]
+    path = folder / layout.NODES
+    collecting = gc.isenabled()
+    gc.disable()  # it would walk the growing list again and again, and there is no cycle to find
+    try:
+        return _decode(tuple[Node, ...], files.parse_json(b"[" + b",".join(lines) + b"]", path), path)
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def _check_graph(run: Run, nodes: Iterable[Node]) -> None:
+    """What every analysis relies on: sound shapes, and references that point backwards."""
+    output_counts: dict[int, int] = {}
+
+    def check_references(args: Iterable[Argument]) -> None:
+        for arg in args:
+            if arg.node is not None and not 0 <= arg.output < output_counts.get(arg.node, 0):
+                raise ValueError(f"output {arg.output} of node {arg.node} is used before it is made")
+
+    for node in nodes:
+        check_references(node.args)
+        if node.index in output_counts:
+            raise ValueError(f"node {node.index} is listed twice")
+        output_counts[node.index] = len(node.outputs)
+        for info in node.outputs:
+            _check_type(info.shape, info.dtype)
+    check_references(run.outputs)
+    for info in run.inputs + run.weights:
+        _check_type(info.shape, info.dtype)
+
+
+@functools.lru_cache(maxsize=4096)
+def _check_type(shape: tuple[int, ...], dtype: str) -> None:
+    dtypes.split(dtype)
+    if len(shape) > layout.MAX_DIMENSIONS or min(shape, default=0) < 0 or math.prod(shape) >= 1 << 63:
+        raise ValueError(f"{list(shape)[:8]} is not a possible shape")
+
+
+def _load_tensor(folder: Path, info: TensorInfo) -> NDArray[Any]:
+    assert info.file is not None
+    try:
+        dtype = values.stored_dtype(info.dtype)
+    except ValueError as error:
+        raise DumpError(f"Cannot load {folder / info.file}: {error}. Upgrade ml_dtypes.") from None
+    array = files.read_array(folder, info.file, dtypes.numpy_shape(info.shape, info.dtype), dtype)
+    if values.checksum(array) != info.checksum:
+        raise files.damaged(folder / info.file, "its values do not match their checksum")
+    return array.view(dtypes.numpy_dtype(info.dtype))

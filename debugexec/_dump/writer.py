@@ -1,0 +1,197 @@
+"""Writing one run. Whenever the process dies, what is on disk opens, and opens as incomplete."""
+
+import contextlib
+import errno
+import functools
+import io
+import json
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from debugexec._dump import folder as files
+from debugexec._dump import layout, timing_files, values
+from debugexec._model import records
+from debugexec._model.build_info import KernelInfo
+from debugexec._model.graph import Node, TensorInfo
+from debugexec._model.run import Failure, Run
+from debugexec._model.timing import Span, Timing
+from debugexec.errors import DumpError
+
+# Left free, so that a run which stops for lack of space can still say so.
+_RESERVE_BYTES = 1 << 20
+_to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+
+
+class RunWriter:
+    """Claims a new folder under `root`, and remembers each file so that `remove` takes no other."""
+
+    def __init__(self, root: Path, run: Run) -> None:
+        self.run = run
+        self.node_count = 0
+        self._written = {layout.RUN, layout.NODES}
+        self._subfolders: set[str] = set()
+        self.folder = root
+        with self._writing():
+            self._claim_folder(root)
+            self._nodes = (self.folder / layout.NODES).open("ab", buffering=0)
+            self._free_bytes = shutil.disk_usage(self.folder).free
+
+    def _claim_folder(self, root: Path) -> None:
+        # The rename is atomic and fails on another process's run, so no lock is needed.
+        root.mkdir(parents=True, exist_ok=True)
+        draft = root / f".draft-{os.urandom(6).hex()}"
+        draft.mkdir()
+        try:
+            (draft / layout.RUN).write_bytes(self._run_document())
+            (draft / layout.NODES).touch()
+            number = max((number for number, _ in layout.numbered_runs(root)), default=0)
+            while True:
+                number += 1
+                try:
+                    self.folder = draft.rename(root / layout.run_name(number))
+                    return
+                except OSError as error:
+                    if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                        raise
+        except BaseException:
+            shutil.rmtree(draft, ignore_errors=True)
+            raise
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise self._write_error(error) from None
+
+    def _write_error(self, error: OSError) -> DumpError:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        fix = _SPACE_ADVICE if full else "Choose another folder."
+        return DumpError(f"Cannot write the dump in {self.folder}: {error.strerror}. {fix}")
+
+    def require_space(self, nbytes: int) -> None:
+        if nbytes + _RESERVE_BYTES > self._free_bytes:
+            self._free_bytes = shutil.disk_usage(self.folder).free
+        if nbytes + _RESERVE_BYTES > self._free_bytes:
+            raise DumpError(
+                f"Not enough disk space in {self.folder}: {(nbytes + _RESERVE_BYTES) / 1e6:,.1f} MB more "
+                f"are needed and {self._free_bytes / 1e6:,.1f} MB are free. {_SPACE_ADVICE}"
+            )
+
+    def store_tensor(self, file: str | None, array: NDArray[Any], info: TensorInfo) -> TensorInfo:
+        """`info` with statistics, and with the values in `file` unless that is None."""
+        array = np.asarray(array, order="C")
+        stats = values.statistics(array)
+        if file is None:
+            return TensorInfo(info.shape, info.dtype, info.name, stats)
+        stored = array.view(values.stored_dtype(info.dtype))
+        self.require_space(stored.nbytes)
+        self._write_array(file, stored.shape, stored.dtype, [stored])
+        return TensorInfo(info.shape, info.dtype, info.name, stats, file, values.checksum(stored))
+
+    def _write_array(
+        self, name: str, shape: tuple[int, ...], dtype: np.dtype[Any], pieces: Iterable[NDArray[Any]]
+    ) -> None:
+        try:
+            subfolder = name.rpartition("/")[0]
+            if subfolder and subfolder not in self._subfolders:
+                (self.folder / subfolder).mkdir()
+                self._subfolders.add(subfolder)
+            self._written.add(name)
+            with open(f"{self.folder}/{name}", "wb") as file:  # noqa: PTH123 - a Path a tensor is measurable
+                file.write(_npy_header(shape, dtype))
+                for piece in pieces:
+                    self._free_bytes -= file.write(np.ascontiguousarray(piece).reshape(-1).view(np.uint8).data)
+        except OSError as error:
+            raise self._write_error(error) from None
+
+    def add_node(self, node: Node) -> None:
+        """Call it after the node's tensors are stored: a listed tensor is always whole."""
+        line = (_to_json(records.encode(node)) + "\n").encode()
+        try:
+            while line:
+                line = line[self._nodes.write(line) :]
+        except OSError as error:
+            raise self._write_error(error) from None
+        self.node_count += 1
+
+    def write_kernels(self, kernels: dict[str, KernelInfo]) -> None:
+        self._write_json(layout.KERNELS, {name: replace(info, cost=None) for name, info in kernels.items()})
+
+    def write_spans(self, spans: Sequence[Span]) -> None:
+        self._write_json(layout.SPANS, spans)
+
+    def write_timing(self, timing: Timing) -> None:
+        index, repeats, calls = timing_files.flatten(timing)
+        for name, pieces in ((layout.REPEATS, repeats), (layout.CALLS, calls)):
+            self._write_array(name, (sum(map(len, pieces)),), np.dtype(np.float64), pieces)
+        self._write_json(layout.TIMING, index)
+
+    def _write_json(self, name: str, value: Any) -> None:
+        self._written.add(name)
+        with self._writing():
+            _replace_file(self.folder / name, _to_json(records.encode(value)).encode())
+
+    def _run_document(self) -> bytes:
+        document = {"format": layout.FORMAT, "version": layout.VERSION, "node_count": self.node_count}
+        return json.dumps({**document, "complete": False, **records.encode(self.run)}, indent=1).encode()
+
+    def update(self, **changes: Any) -> None:
+        """Changes fields of the run's record."""
+        self.run = replace(self.run, **changes)
+        with self._writing():
+            _replace_file(self.folder / layout.RUN, self._run_document())
+
+    def finish(self, **changes: Any) -> None:
+        self._nodes.close()
+        self.update(complete=True, **changes)
+
+    def abandon(self, failure: Failure) -> None:
+        self._nodes.close()
+        with contextlib.suppress(DumpError):  # the first error is the one to tell
+            self.update(complete=False, failure=failure)
+
+    def remove(self) -> None:
+        self._nodes.close()
+        # The record goes first, so that a half-removed run is never taken for a whole one.
+        for name in (layout.RUN, *self._written):
+            (self.folder / name).unlink(missing_ok=True)
+        for subfolder in (*self._subfolders, ""):
+            with contextlib.suppress(OSError):  # it holds something of the user's
+                (self.folder / subfolder).rmdir()
+
+
+_SPACE_ADVICE = "Free some space, choose another folder, or keep fewer tensors (stats, none or a glob)."
+
+
+def record_failure(folder: Path, failure: Failure) -> None:
+    """For a run whose own process died before it could say why."""
+    document = files.read_json(folder, layout.RUN)
+    if not document["complete"]:
+        document["failure"] = records.encode(failure)
+        with contextlib.suppress(OSError):
+            _replace_file(folder / layout.RUN, json.dumps(document, indent=1).encode())
+
+
+def _replace_file(path: Path, data: bytes) -> None:
+    draft = path.with_name(path.name + ".draft")
+    try:
+        draft.write_bytes(data)
+        draft.replace(path)
+    except BaseException:
+        draft.unlink(missing_ok=True)
+        raise
+
+
+@functools.lru_cache(maxsize=1024)
+def _npy_header(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bytes:
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, {"descr": dtype.str, "fortran_order": False, "shape": shape})
+    return header.getvalue()

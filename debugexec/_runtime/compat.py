@@ -1,0 +1,179 @@
+"""Everything that differs between classic TVM and today's."""
+
+import contextlib
+import ctypes
+import functools
+import itertools
+import re
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from debugexec._model import dtypes
+from debugexec._model.messages import cause, warn
+from debugexec.errors import InputError
+
+try:
+    import tvm
+    import tvm.runtime
+except ImportError as error:
+    raise InputError(
+        f"Running a model needs TVM, which does not import ({cause(error)}). "
+        "Install it with `pip install apache-tvm`; the package named `tvm` is something else."
+    ) from None
+
+# TVM's classes differ by version, so these say what is meant and check nothing.
+Tensor = Any
+Device = Any
+Module = Any
+Function = Callable[..., Any]
+
+VERSION: str = tvm.__version__
+SUPPORTED = ("0.19", "0.26", "0.27")
+IS_CLASSIC = not hasattr(tvm.runtime, "Tensor")
+CPU = 1
+SESSION_MASK = 128
+
+if IS_CLASSIC:
+    from tvm._ffi import registry as _registry
+    from tvm._ffi.base import _LIB, check_call
+
+    TENSOR_TYPE, _empty, _register = tvm.nd.NDArray, tvm.nd.empty, _registry.register_func
+    ARRAY_TYPES: tuple[type, ...] = (list, tuple, tvm.ir.Array)
+    _VIEW = "runtime.TVMArrayCreateView"
+else:
+    import tvm_ffi as _registry
+
+    TENSOR_TYPE, _empty, _register = tvm.runtime.Tensor, tvm.runtime.empty, _registry.register_global_func
+    ARRAY_TYPES = (list, tuple, _registry.Array)
+    _VIEW = "runtime.TVMTensorCreateView"
+
+COPY_FUNCTION = None if IS_CLASSIC else "runtime.TVMTensorCopyFromTo"
+VIEW_FUNCTIONS = frozenset({_VIEW, "vm.builtin.reshape"})
+_CLASSIC_DTYPES = {"float8_e4m3fn": "e4m3_float8", "float8_e5m2": "e5m2_float8"} if IS_CLASSIC else {}
+_temporary_names = itertools.count()
+
+global_function = functools.cache(tvm.get_global_func)
+Shape = tvm.runtime.ShapeTuple
+
+
+def warn_if_unsupported(version: str = VERSION) -> None:
+    if ".".join(re.findall(r"\d+", version)[:2]) not in SUPPORTED:
+        warn(f"TVM {version} is not known to work with debugexec, which is tested on {', '.join(SUPPORTED)}.")
+
+
+def is_tensor(value: object) -> bool:
+    return isinstance(value, TENSOR_TYPE)
+
+
+def is_device(value: object) -> bool:
+    return isinstance(value, tvm.runtime.Device)
+
+
+def is_module(value: object) -> bool:
+    return isinstance(value, tvm.runtime.Module)
+
+
+def device_type(device: Device) -> int:
+    """With the session's mask, for a remote device."""
+    return int(device.device_type if IS_CLASSIC else device.dlpack_device_type())
+
+
+def device_index(device: Device) -> int:
+    return int(device.device_id if IS_CLASSIC else device.index)
+
+
+def is_remote(device: Device) -> bool:
+    return device_type(device) >= SESSION_MASK
+
+
+def is_local_cpu(device: Device) -> bool:
+    return device_type(device) == CPU
+
+
+def device_label(device: Device) -> str:
+    """As in "cpu:0", on every version and for remote devices too."""
+    local = tvm.device(device_type(device) % SESSION_MASK, device_index(device))
+    return str(local).replace("(", ":").replace(")", "")
+
+
+def module_kind(module: Module) -> str:
+    return str(module.type_key if IS_CLASSIC else module.kind)
+
+
+def find_function(module: Module, name: str) -> Function | None:
+    try:
+        return module.get_function(name, query_imports=True)  # type: ignore[no-any-return]
+    except AttributeError:
+        return None
+
+
+def dtype_of(tensor: Tensor) -> str:
+    return dtypes.canonical(str(tensor.dtype))
+
+
+def shape_of(tensor: Tensor) -> tuple[int, ...]:
+    return tuple(tensor.shape)
+
+
+def address(tensor: Tensor) -> int:
+    """Tells live tensors apart, and is shared by views. It is a host pointer only on the local CPU."""
+    if IS_CLASSIC:
+        header = tensor.handle.contents
+        return int((header.data or 0) + header.byte_offset)
+    return int(tensor.data_ptr())
+
+
+def empty(shape: Sequence[int], dtype: str, device: Device) -> Tensor:
+    return _empty(shape, _CLASSIC_DTYPES.get(dtype, dtype), device)
+
+
+def view(tensor: Tensor, shape: Sequence[int], dtype: str, byte_offset: int = 0) -> Tensor:
+    return global_function(_VIEW)(tensor, Shape(tuple(shape)), _CLASSIC_DTYPES.get(dtype, dtype), byte_offset)
+
+
+def copy_bytes(tensor: Tensor, raw: NDArray[np.uint8], *, to_device: bool) -> None:
+    direction, pointer = "From" if to_device else "To", ctypes.c_void_p(raw.ctypes.data)
+    if IS_CLASSIC:
+        check_call(getattr(_LIB, f"TVMArrayCopy{direction}Bytes")(tensor.handle, pointer, ctypes.c_size_t(raw.size)))
+    else:
+        global_function(f"runtime.TVMTensorCopy{direction}Bytes")(tensor, pointer, raw.size)
+
+
+def bind(function: Function, args: Sequence[Any]) -> Callable[[], Any]:
+    """A call with as little left to do on the Python side as this TVM allows."""
+    return functools.partial(function, *args)
+
+
+@contextlib.contextmanager
+def _registered(function: Function | None) -> Iterator[str]:
+    if function is None:
+        yield ""
+        return
+    name = f"debugexec.temporary.{next(_temporary_names)}"
+    _register(name, function)
+    try:
+        yield name
+    finally:
+        _registry.remove_global_func(name)
+
+
+def time_function(
+    function: Function,
+    args: Sequence[Any],
+    device: Device,
+    number: int,
+    repeat: int,
+    flush_bytes: int = 0,
+    prepare: Function | None = None,
+) -> Sequence[float]:
+    """TVM's time evaluator on any local function, wherever in a module's imports it lives."""
+    with _registered(function) as name, _registered(prepare) as prepare_name:
+        place = device_type(device), device_index(device)
+        evaluator = global_function("runtime.RPCTimeEvaluator")(
+            None, name, *place, number, repeat, 0, 1, 0, 1, flush_bytes, prepare_name
+        )
+    return struct.unpack(f"{repeat}d", evaluator(*args))

@@ -1,0 +1,45 @@
+"""Choosing a device, and making sure that it is there."""
+
+import json
+import re
+from typing import Any
+
+import tvm
+
+from debugexec._model.messages import cause
+from debugexec._runtime import compat
+from debugexec._runtime.compat import Device
+from debugexec.errors import DeviceError, InputError
+
+_DEVICE_OF_TARGET = {"llvm": "cpu", "c": "cpu", "nvptx": "cuda"}
+
+
+def choose(name: str | None, target: str | None = None, session: Any = None) -> Device:
+    """By a name such as "cuda:1", or else the first device of the kind that a build's target is for."""
+    if name is None:
+        kind = json.loads(target)["kind"] if target else "cpu"
+        name = _DEVICE_OF_TARGET.get(kind, kind)
+    match = re.fullmatch(r"([a-z_]+)(?::(\d{1,4}))?", str(name))
+    try:
+        if match:
+            return (session or tvm).device(match[1], int(match[2] or 0))
+    except (ValueError, KeyError):
+        pass
+    raise InputError(f"Unknown device {name!r}. Give one such as cpu, cuda or cuda:1.")
+
+
+def available(device: Any) -> list[Device]:
+    devices = [tvm.cpu()] if device is None else list(device) if isinstance(device, (list, tuple)) else [device]
+    if not devices or not all(map(compat.is_device, devices)):
+        raise InputError(f"device must be a TVM device such as tvm.cpu(), or a list of them, not {device!r}.")
+    for each in devices:
+        try:
+            reason = "" if each.exist else "no driver, or no such device"
+        except Exception as error:
+            reason = cause(error)
+        if reason:
+            raise DeviceError(
+                f"The device {compat.device_label(each)} is not available ({reason}). "
+                "Install its driver, or choose another device."
+            )
+    return devices

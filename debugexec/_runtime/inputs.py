@@ -1,0 +1,154 @@
+"""A model's inputs and weights: debugexec's own checked copies, on the device."""
+
+import io
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from debugexec._dump import params
+from debugexec._model import arrays, dtypes
+from debugexec._model.build_info import InputSpec
+from debugexec._model.messages import listing, suggestion
+from debugexec._runtime import compat, tensors
+from debugexec._runtime.compat import Device
+from debugexec.errors import InputError
+
+
+class Inputs:
+    """`storage` gives the tensor that an input must be written into, for a model that has planned one."""
+
+    def __init__(
+        self,
+        specs: Sequence[InputSpec],
+        device: Device,
+        storage: Callable[[int], compat.Tensor] | None = None,
+    ) -> None:
+        self.specs = list(specs)
+        self.values: dict[int, Any] = {}
+        self.revision = 0
+        """Rises whenever a value may have changed, which outdates a recording."""
+        self._device = device
+        self._storage = storage
+        self._positions: dict[str, list[int]] = {}
+        for position, spec in enumerate(specs):
+            self._positions.setdefault(spec.name, []).append(position)
+        for position, spec in enumerate(specs):
+            if spec.source_name:
+                self._positions.setdefault(spec.source_name, [position])
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._positions
+
+    def position(self, key: int | str) -> int:
+        if isinstance(key, numbers.Integral) and 0 <= int(key) < len(self.specs):
+            return int(key)
+        if not isinstance(key, str) or key not in self._positions:
+            hint = suggestion(key, self._positions) if isinstance(key, str) else ""
+            names = listing(spec.name for spec in sorted(self.specs, key=lambda spec: spec.is_weight))
+            raise InputError(f"The model has no input {key!r}.{hint} Its inputs are {names}.")
+        if len(self._positions[key]) > 1:
+            raise InputError(
+                f"Several inputs are named {key!r}. Set each by its index: {listing(self._positions[key])}."
+            )
+        return self._positions[key][0]
+
+    def label(self, position: int) -> str:
+        """The input's name, made unique."""
+        name = self.specs[position].name
+        rank = self._positions[name].index(position)
+        return f"{name}#{rank + 1}" if rank else name
+
+    def set(self, values: Mapping[Any, Any]) -> None:
+        """A wrong name or value sets nothing."""
+        positions = [self.position(key) for key in values]
+        checked = [self._checked(position, value) for position, value in zip(positions, values.values(), strict=True)]
+        self.revision += 1
+        for position, value in zip(positions, checked, strict=True):
+            self.values[position] = self._placed(position, value)
+
+    def _checked(self, position: int, value: Any) -> Any:
+        spec = self.specs[position]
+        what = f"Input {spec.name!r}"
+        if compat.is_tensor(value):
+            value = tensors.read(value, borrow=True)
+        if spec.dtype is None and not hasattr(value, "__array__"):
+            return value  # a tuple, a shape, a scalar or an object: the VM checks those
+        return arrays.fit(value, spec.shape, spec.dtype, what)
+
+    def _placed(self, position: int, value: Any) -> Any:
+        if not self._storage:
+            return self._uploaded(value, self.specs[position].dtype)
+        tensor = self._storage(position)
+        tensors.write(tensor, value)
+        return tensor
+
+    def _uploaded(self, value: Any, dtype: str | None = None) -> Any:
+        if compat.is_tensor(value):
+            value = tensors.read(value, borrow=True)
+        if isinstance(value, (np.ndarray, np.generic)):
+            array = arrays.fit(value, None, dtype, "An item of an input")
+            dtype = dtype or array.dtype.name
+            tensor = compat.empty(array.shape[:-1] if dtypes.split(dtype)[2] > 1 else array.shape, dtype, self._device)
+            tensors.write(tensor, array)
+            return tensor
+        if isinstance(value, compat.ARRAY_TYPES):
+            items = list(value)  # type: ignore[call-overload]
+            if items and all(isinstance(item, numbers.Integral) for item in items):
+                return compat.Shape(tuple(map(int, items)))
+            return tuple(map(self._uploaded, items))
+        return value
+
+    def handed_out(self, key: int | str) -> Any:
+        """The live value, for a caller who may write to it. Planned storage then counts as set."""
+        position = self.position(key)
+        if position not in self.values:
+            spec = self.specs[position]
+            if not self._storage or spec.shape is None or spec.dtype is None:
+                raise InputError(f"Input {spec.name!r} is not set. Give it with set_input().")
+            shape = dtypes.numpy_shape(tuple(map(int, spec.shape)), spec.dtype)
+            self.set({position: np.zeros(shape, dtypes.numpy_dtype(spec.dtype))})
+        self.revision += 1
+        return self.values[position]
+
+    def mark_as_weight(self, position: int) -> None:
+        self.specs[position] = replace(self.specs[position], is_weight=True)
+
+    def load_params(self, source: bytes | bytearray | BinaryIO, what: str = "The parameters") -> None:
+        """As in TVM, tensors that the model has no use for are passed over; but not all of them."""
+        file = io.BytesIO(source) if isinstance(source, (bytes, bytearray, memoryview)) else source
+        wants_float8 = any((spec.dtype or "").startswith("float8") for spec in self.specs)
+        try:
+            index = params.read_index(file, compat.IS_CLASSIC and wants_float8)
+        except ValueError as error:
+            raise InputError(f"{what} cannot be loaded: {error}. Save the weights again.") from None
+        wanted = [param for param in index if param.name in self]
+        if index and not wanted:
+            raise InputError(
+                f"{what} hold {listing(param.name for param in index)}, and the model has none of those. "
+                f"Its inputs are {listing(spec.name for spec in self.specs)}."
+            )
+        for param in wanted:
+            self.set({param.name: params.read_values(file, param)})
+            self.mark_as_weight(self.position(param.name))
+
+    def unset(self) -> list[int]:
+        return [position for position in range(len(self.specs)) if position not in self.values]
+
+    def arguments(self) -> list[Any]:
+        """Every value in order, once all are set."""
+        missing = [self.specs[position] for position in self.unset()]
+        if data := [spec.name for spec in missing if not spec.is_weight]:
+            weights = [spec.name for spec in missing if spec.is_weight]
+            also = f" Nor are the weights {listing(weights)}." if weights else ""
+            raise InputError(
+                f"These inputs are not set: {listing(data)}. Give them with set_input() or --inputs.{also}"
+            )
+        if missing:
+            raise InputError(
+                f"These weights are not set: {listing(spec.name for spec in missing)}. "
+                "Give them with load_params(), set_input() or --params."
+            )
+        return [self.values[position] for position in range(len(self.specs))]

@@ -1,0 +1,56 @@
+"""Whatever the user passed as `lib`, as a module that runs on this machine."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import tvm
+
+from debugexec._model.messages import cause
+from debugexec._runtime import compat, library_file, logs
+from debugexec._runtime.compat import Module
+from debugexec.errors import DeviceError, InputError
+
+
+def path_of(lib: Any) -> Path | None:
+    return Path(lib) if isinstance(lib, (str, os.PathLike)) else None
+
+
+def load(lib: Any) -> Module:
+    if path := path_of(lib):
+        return _load_file(path)
+    with logs.quiet():
+        if hasattr(lib, "jit"):
+            return lib.jit()
+    module = getattr(lib, "module", lib)  # what relay.build returns
+    if not compat.is_module(module):
+        raise InputError(
+            f"lib must be a compiled executable, a runtime module or the path of a library, not "
+            f"{type(lib).__name__}. Compile the model first, with debugexec.build() or tvm.compile()."
+        )
+    return module
+
+
+def _load_file(path: Path) -> Module:
+    facts = library_file.inspect(path)
+    library_file.require_era(path, facts, compat.IS_CLASSIC, compat.VERSION)
+    host = library_file.host_machine()
+    if facts and host and facts.machine != host:
+        raise InputError(
+            f"{path} was built for {facts.machine}, and this processor is {host}. "
+            "Run it on its device with --rpc, or build it for this machine."
+        )
+    # The loader hands back old code for a path that it has seen, so each load gets a new one.
+    with tempfile.TemporaryDirectory(prefix="debugexec-", ignore_cleanup_errors=True) as folder, logs.quiet():
+        try:
+            return tvm.runtime.load_module(str(shutil.copyfile(path, Path(folder) / f"model{path.suffix}")))
+        except Exception as error:
+            reason = cause(error).replace(f"{folder}/model{path.suffix}", str(path))
+            if any(word in cause(error).lower() for word in ("cuda", "opencl", "vulkan", "rocm", "metal")):
+                raise DeviceError(
+                    f"{path} needs a GPU runtime that this machine lacks ({reason}). "
+                    "Install the driver, or run it on its device with --rpc."
+                ) from None
+            raise InputError(f"{path} cannot be loaded: {reason}. Export it again with this TVM.") from None

@@ -1,0 +1,79 @@
+"""Looking at a compiled library before the loader does: a cut one would crash the process."""
+
+import mmap
+import struct
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from debugexec.errors import InputError
+
+_MACHINES = {3: "x86", 40: "32-bit Arm", 62: "x86-64", 164: "Hexagon", 183: "AArch64", 243: "RISC-V"}
+_ELF_MAGIC = b"\x7fELF"
+_SYMBOL_TABLE, _DYNAMIC_SYMBOLS, _NO_BITS = 2, 11, 8
+
+
+@dataclass(frozen=True)
+class LibraryFacts:
+    machine: str
+    is_classic: bool | None
+    """None where it has no symbol of either era's TVM."""
+
+
+def inspect(path: Path) -> LibraryFacts | None:
+    """None for what is not ELF and may still load: an archive of objects, or another system's library."""
+    if not path.is_file():
+        raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}. Check the path.")
+    try:
+        with path.open("rb") as file:
+            if file.read(4) != _ELF_MAGIC:
+                if path.suffix == ".so" and sys.platform == "linux":
+                    raise InputError(f"{path} is not a shared library. Give a file that export_library() wrote.")
+                return None
+            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+                return _inspect_elf(data)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except (struct.error, IndexError, OverflowError):
+        raise InputError(f"{path} is cut short or damaged. Copy or export it again.") from None
+
+
+def _machine(header: bytes | mmap.mmap) -> str:
+    number = int.from_bytes(header[18:20], "little" if header[5] == 1 else "big")
+    return _MACHINES.get(number, f"ELF machine {number}")
+
+
+def _inspect_elf(data: mmap.mmap) -> LibraryFacts:
+    order, wide = "<" if data[5] == 1 else ">", data[4] == 2
+    table, entry_size, count = struct.unpack_from(order + ("40xQ10xHH" if wide else "32xI10xHH"), data)
+    layout = order + ("4xI16xQQI20x" if wide else "4xI8xIII12x")
+    # The section table comes last in the file, so reading it finds any cut.
+    sections = [struct.unpack_from(layout, data, table + index * entry_size) for index in range(count)]
+    if any(kind != _NO_BITS and start + size > len(data) for kind, start, size, _ in sections):
+        raise IndexError
+    tables = [sections[link] for kind, _, _, link in sections if kind in (_SYMBOL_TABLE, _DYNAMIC_SYMBOLS)]
+    symbols = b"".join(data[start : start + size] for _, start, size, _ in tables) if tables else data[:]
+    if b"__tvm_ffi" in symbols:
+        return LibraryFacts(_machine(data), is_classic=False)
+    classic = any(name in symbols for name in (b"__tvm_main__", b"__tvm_dev_mblob", b"TVMAPISetLastError"))
+    return LibraryFacts(_machine(data), is_classic=True if classic else None)
+
+
+def host_machine() -> str | None:
+    try:
+        with Path(sys.executable).open("rb") as file:
+            header = file.read(20)
+    except OSError:
+        return None
+    return _machine(header) if header.startswith(_ELF_MAGIC) else None
+
+
+def require_era(path: Path, facts: LibraryFacts | None, classic: bool, version: str) -> None:
+    if facts and facts.is_classic is None:
+        raise InputError(f"{path} is a shared library, but not one that TVM compiled. Give the model's library.")
+    if facts and facts.is_classic != classic:
+        maker = "a classic TVM, such as 0.19" if facts.is_classic else "a newer TVM, such as 0.27"
+        raise InputError(
+            f"{path} was built by {maker}, and this is TVM {version}. "
+            "Run debugexec beside the TVM that built it, or build the model again."
+        )

@@ -1,0 +1,151 @@
+"""What both kinds of model offer: a live walk through their calls, and a recording to replay."""
+
+import abc
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from debugexec._model.build_info import BuildInfo
+from debugexec._model.graph import Argument, Node
+from debugexec._model.messages import cause
+from debugexec._runtime import compat, timers
+from debugexec._runtime.compat import Device, Function, Tensor
+from debugexec._runtime.inputs import Inputs
+from debugexec.errors import DebugExecError, KernelError
+
+
+@dataclass
+class Call:
+    node: Node
+    function: Function | None
+    """None for a node that does nothing, such as `__nop`."""
+    args: Sequence[Any]
+    outputs: Sequence[Tensor] = ()
+    """The tensors that `node.outputs` describes. A recording does not keep them."""
+    overwritten: tuple[int, ...] = ()
+    """Positions of the arguments that it both reads and writes."""
+    first_run_us: float = 0.0
+    """On the host's clock and cold: good for planning, never for a report."""
+
+
+class Observer:
+    """Follows a walk. Tensors are live: later kernels overwrite them, and writing to one changes the run."""
+
+    def before(self, call: Call) -> None:
+        """The call's outputs are not known yet."""
+
+    def after(self, call: Call) -> None:
+        """The call has been issued; reading an output waits for the device."""
+
+
+class StopWalk(Exception):
+    """An observer raises this to end a walk early. It reaches the caller of `walk`."""
+
+
+@dataclass
+class Recording:
+    """One walk's calls. It holds for the inputs that the walk saw."""
+
+    nodes: list[Node]
+    make_calls: Callable[[], list[Call]]
+    outputs: list[Any]
+    """The model's outputs, which no later run touches."""
+    output_sources: tuple[Argument, ...]
+    originals: list[tuple[Tensor, Tensor]] = field(default_factory=list)
+    """Each input or weight that a kernel overwrites, with a copy of what it held."""
+    _position: int | None = None
+
+    @functools.cached_property
+    def calls(self) -> list[Call]:
+        return self.make_calls()
+
+    @functools.cached_property
+    def first_run_us(self) -> float:
+        return sum(call.first_run_us for call in self.calls)
+
+    def restore(self) -> None:
+        """Puts the inputs back, for a pass from the first call."""
+        restore(self.originals)
+        self._position = None
+
+    def seek(self, position: int) -> Call:
+        """Replays up to a call, so that its arguments hold what they hold in a real run."""
+        if self._position is None or self._position > position:
+            self.restore()
+        start, self._position = self._position or 0, None
+        for call in self.calls[start:position]:
+            run_call(call)
+        self._position = position
+        return self.calls[position]
+
+    def mark_run(self, position: int) -> None:
+        """The call that was sought has left its usual outputs, so the next seek need not repeat it."""
+        self._position = position + 1
+
+
+def restore(originals: Sequence[tuple[Tensor, Tensor]]) -> None:
+    # Backwards, as of two copies of the same memory the earlier is the untouched one.
+    for tensor, original in reversed(originals):
+        if 0 not in tensor.shape:
+            original.copyto(tensor)
+
+
+def kernel_error(node: Node, error: Exception) -> DebugExecError:
+    if isinstance(error, DebugExecError):
+        return error
+    return KernelError(f"The kernel of {node.describe()} failed: {cause(error)}", node)
+
+
+def run_call(call: Call) -> None:
+    try:
+        if call.function is not None:
+            call.function(*call.args)
+    except Exception as error:
+        raise kernel_error(call.node, error) from error
+
+
+@dataclass(frozen=True)
+class WholeModel:
+    """The model as it runs without debugexec."""
+
+    method: str
+    run: Callable[[], Any]
+    timer: timers.Timer
+
+
+class Program(abc.ABC):
+    kind: Literal["relax", "graph"]
+    device: Device
+    inputs: Inputs
+    info: BuildInfo | None = None
+    entry: str | None = None
+
+    @abc.abstractmethod
+    def walk(self, observer: Observer) -> Recording:
+        """Runs the model once. However it ends, the inputs are as they were."""
+
+    @abc.abstractmethod
+    def whole_model(self) -> WholeModel | None:
+        """On the present inputs; None where nothing can run it on the device's side."""
+
+    @abc.abstractmethod
+    def output_count(self) -> int:
+        """As far as is known before a run."""
+
+    def planned_nodes(self) -> Sequence[Node]:
+        """The nodes, where they are known before a run."""
+        return ()
+
+    def input_at_node(self, key: int | str) -> int | None:
+        """Classic graphs count inputs as nodes: the input's position, if `key` names such a node."""
+        return None
+
+    def timer(self, call: Call) -> timers.Timer | None:
+        """None where the call cannot be timed on the device's clock."""
+        assert call.function is not None
+        return timers.local_timer(call.function, call.args, self.device)
+
+    @property
+    def is_local_cpu(self) -> bool:
+        return compat.is_local_cpu(self.device)

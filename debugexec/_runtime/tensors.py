@@ -1,0 +1,81 @@
+"""Moving values between NumPy and a device, in every dtype."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from debugexec._model import dtypes
+from debugexec._model.graph import TensorInfo
+from debugexec._runtime import compat
+from debugexec._runtime.compat import Device, Tensor
+
+
+def info_of(tensor: Tensor, name: str | None = None) -> TensorInfo:
+    return TensorInfo(compat.shape_of(tensor), compat.dtype_of(tensor), name)
+
+
+def read(tensor: Tensor, *, borrow: bool = False) -> NDArray[Any]:
+    """A copy. With `borrow` it may be the tensor's own memory, good only until the next kernel runs."""
+    shape, dtype, device = compat.shape_of(tensor), compat.dtype_of(tensor), tensor.device
+    nbytes = dtypes.device_bytes(shape, dtype)
+    if borrow and nbytes and compat.is_local_cpu(device):
+        return dtypes.unpack(np.asarray(_HostMemory(tensor, nbytes)), shape, dtype)
+    raw = np.empty(nbytes, np.uint8)
+    if nbytes:
+        device.sync()
+        # A remote read ignores a view's offset; a copy on the device does not.
+        compat.copy_bytes(duplicate(tensor) if compat.is_remote(device) else tensor, raw, to_device=False)
+    return dtypes.unpack(raw, shape, dtype)
+
+
+class _HostMemory:
+    """A local CPU tensor's bytes for NumPy, which takes no bfloat16 or float8 through DLPack."""
+
+    def __init__(self, tensor: Tensor, nbytes: int) -> None:
+        self._owner = tensor
+        self.__array_interface__ = {
+            "data": (compat.address(tensor), True),
+            "shape": (nbytes,),
+            "typestr": "|u1",
+            "version": 3,
+        }
+
+
+def write(tensor: Tensor, array: NDArray[Any]) -> None:
+    """`array` has the tensor's dtype and size already."""
+    if array.size:
+        compat.copy_bytes(tensor, dtypes.pack(array, compat.dtype_of(tensor)), to_device=True)
+
+
+def upload(array: NDArray[Any], device: Device) -> Tensor:
+    tensor = compat.empty(array.shape, array.dtype.name, device)
+    write(tensor, array)
+    return tensor
+
+
+def duplicate(tensor: Tensor) -> Tensor:
+    copy = compat.empty(compat.shape_of(tensor), compat.dtype_of(tensor), tensor.device)
+    return tensor.copyto(copy) if 0 not in tensor.shape else copy
+
+
+def same_bits(first: Tensor, second: Tensor) -> bool:
+    left, right = (read(tensor, borrow=True).reshape(-1).view(np.uint8) for tensor in (first, second))
+    return bool(np.array_equal(left, right))
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """The items of nested tuples, in order."""
+    if isinstance(value, compat.ARRAY_TYPES) and not isinstance(value, compat.Shape):
+        for item in value:  # type: ignore[attr-defined]
+            yield from leaves(item)
+    elif value is not None:
+        yield value
+
+
+def named_leaves(name: str, value: Any) -> list[tuple[str, Tensor]]:
+    """The tensors of one input: itself, or a tuple's items as "name[0]" and so on."""
+    if compat.is_tensor(value):
+        return [(name, value)]
+    return [(f"{name}[{position}]", leaf) for position, leaf in enumerate(leaves(value)) if compat.is_tensor(leaf)]

@@ -1,0 +1,5 @@
+"""Averages and percentiles of a dump. Nothing here needs TVM."""
+
+from debugexec.report._report import Report, summarize
+
+__all__ = ["Report", "summarize"]

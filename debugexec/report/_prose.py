@@ -1,0 +1,100 @@
+"""The sentences of a report, which the table, Markdown and HTML forms share."""
+
+import json
+
+from debugexec._analysis import layers, nonfinite
+from debugexec._analysis.summary import Summary
+from debugexec._model.messages import counted
+from debugexec._model.run import Conditions
+from debugexec._model.units import duration, figure, size
+
+
+def alarms(summary: Summary) -> list[str]:
+    lines = []
+    if not summary.run.complete:
+        reason = summary.run.failure.message if summary.run.failure else "The run was cut short or is still going."
+        lines.append(f"INCOMPLETE, after {counted(len(summary.rows), 'node')}. {reason}")
+    first, first_nan = summary.first_nonfinite, summary.first_nan
+    if first:
+        masks = " Attention masks hold Inf on purpose." if not first_nan else ""
+        lines.append(f"First NaN or Inf: {first}.{masks}")
+    if first_nan and first_nan != first:
+        lines.append(f"First NaN: {first_nan}.")
+    return lines
+
+
+def headline(summary: Summary) -> list[str]:
+    if not summary.timed:
+        return [f"{counted(len(summary.rows), 'node')}, none of them timed."]
+    count = counted(len(summary.rows), "node")
+    if len(summary.timed) < len(summary.rows):
+        count = f"{len(summary.timed):,} timed of {count}"
+    parts = [f"node sum {duration(summary.total_us)} ({count})"]
+    whole, gap = summary.end_to_end, summary.gap_us
+    parts.insert(0, f"End to end {duration(whole.mean_us)}" if whole else "End to end not measured")
+    if whole and whole.mean_us and gap is not None:
+        parts.append(f"gap {duration(gap)} ({100 * gap / whole.mean_us:.1f}%)")
+    slowest = max(summary.timed, key=lambda row: row.mean_us)
+    name = layers.main_layer(slowest.node) or slowest.node.name
+    return [
+        ", ".join(parts) + ".",
+        f"Slowest: node {slowest.node.index} {name}, {duration(slowest.mean_us)} "
+        f"({summary.share(slowest.mean_us):.1f}% of the node sum).",
+    ]
+
+
+def method(summary: Summary) -> str | None:
+    timing = summary.timing
+    if timing is None:
+        return None
+    text = {
+        "graph": "Timing: graph (whole passes in model order)",
+        "isolated": "Timing: isolated (each node alone, on the device's timer)",
+    }[timing.mode]
+    used = [row.timing for row in summary.timed if row.timing and row.node.kernel != "__nop"]
+    if timing.settings and used:
+        low, high = min(node.number for node in used), max(node.number for node in used)
+        text += f", number={low}" + (f" to {high}" if high > low else "") + f", repeat={timing.settings.repeat}"
+        text += ", cold cache" if timing.settings.cold_cache else ""
+    text += f", {summary.runs} runs pooled." if summary.runs > 1 else "."
+    if summary.end_to_end:
+        return f"{text} End to end: {timing.end_to_end_method}, {counted(summary.end_to_end.samples, 'sample')}."
+    return f"{text} End to end: {timing.end_to_end_method}." if timing.end_to_end_method else text
+
+
+def target_text(target: str) -> str:
+    """The parts of a target that people tell builds apart by."""
+    try:
+        fields = json.loads(target)
+        options = [f"-{key}={fields[key]}" for key in ("mcpu", "arch") if key in fields]
+        return " ".join([fields["kind"], *options])
+    except (ValueError, TypeError, KeyError, RecursionError):
+        return target
+
+
+def conditions_text(conditions: Conditions) -> str:
+    place = f"{conditions.device} at {conditions.remote}" if conditions.remote else conditions.device
+    parts = [
+        conditions.tvm_version and f"TVM {conditions.tvm_version}",
+        conditions.target and f"target {target_text(conditions.target)}",
+        place and (f"{place} ({conditions.processor})" if conditions.processor else place),
+        conditions.threads and counted(conditions.threads, "thread"),
+        conditions.peak and f"peak {figure(conditions.peak.gflops)} GFLOP/s",
+        conditions.generated_inputs and "generated inputs",
+    ]
+    return ", ".join(str(part) for part in parts if part) or "not recorded"
+
+
+def footnotes(summary: Summary) -> list[str]:
+    lines = [method(summary), f"Conditions: {conditions_text(summary.run.conditions)}."]
+    peak = summary.memory_peak
+    if peak and peak.live_bytes:
+        lines.append(f"Memory: intermediate tensors peak at {size(peak.live_bytes)}, at node {peak.node.index}.")
+    unnamed = sum(not row.node.layers for row in summary.rows)
+    if unnamed:
+        why = summary.run.conditions.names_note or ""
+        which = "" if unnamed == len(summary.rows) else f" for {counted(unnamed, 'node')}"
+        lines.append(f"Layer names are not known{which}. {why}".strip())
+    if not nonfinite.was_examined(summary.dump):
+        lines.append("NaN and Inf were not looked for: the dump has no tensor statistics.")
+    return [line for line in lines if line]
