@@ -3,13 +3,14 @@
 import contextlib
 import os
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from tvm.runtime.module import BenchmarkResult
 
 from debugexec import report
-from debugexec._capture import isolated, run
+from debugexec._capture import isolated, run, stepping
 from debugexec._capture.plan import Selection, TimingPlan
 from debugexec._capture.tensors import Announcer
 from debugexec._capture.whole_model import benchmark
@@ -286,6 +287,14 @@ class GraphModuleDebug:
         with contextlib.suppress(StopWalk):
             self._program.walk(taker)
         return _delivered(taker.tensor, out)
+
+    def steps(self, **input_dict: Any) -> Iterator[stepping.Step]:
+        """Runs the model a node at a time. When the last step is done, `get_output` gives its result."""
+        if input_dict:
+            self._program.inputs.set(input_dict)
+        self._recording = None
+        self._keep((yield from stepping.steps(self._program)))
+        self._recorded_revision = -1  # replaced outputs make it no basis for timing
 
     def benchmark(
         self,

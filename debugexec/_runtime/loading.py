@@ -10,7 +10,7 @@ from debugexec._model.classic_graph import ClassicGraph, parse_graph
 from debugexec._model.json_text import parse_document
 from debugexec._runtime import compat, library, library_file
 from debugexec._runtime.devices import available
-from debugexec._runtime.graph_program import GraphProgram
+from debugexec._runtime.graph_loading import load_graph_program
 from debugexec._runtime.program import Program
 from debugexec.errors import InputError
 
@@ -20,13 +20,9 @@ def load_program(graph: Any, lib: Any, device: Any = None, entry: str | None = N
     devices = available(device)
     description = describe(graph, lib)
     module = library.load(lib)
-    if isinstance(description, ClassicGraph):
-        return GraphProgram(description, module, devices)
-    if compat.find_function(module, "vm_load_executable") is None:
-        raise InputError(
-            f"{library.path_of(lib) or 'The library'} holds kernels but no Relax executable. Give its graph JSON too: "
-            "create(graph_json, lib, ...), or `debugexec profile graph.json --lib FILE`."
-        )
+    is_relax = compat.find_function(module, "vm_load_executable") is not None
+    if isinstance(description, ClassicGraph) or not is_relax:
+        return load_graph_program(description if isinstance(description, ClassicGraph) else None, lib, module, devices)
     from debugexec._runtime.relax_program import RelaxProgram
 
     return RelaxProgram(module, devices, description, entry)

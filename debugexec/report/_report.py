@@ -1,8 +1,8 @@
 """The public face of a report."""
 
-import html
 from collections.abc import Sequence
 from dataclasses import replace
+from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +58,18 @@ class Report:
     def markdown(self) -> str:
         return _table.markdown(self._summary, self._view)
 
+    def html(self) -> str:
+        """One page that works offline."""
+        from debugexec.report._html import profile_page
+
+        return profile_page(self._summary)
+
+    def trace(self) -> str:
+        """Chrome trace JSON, for Perfetto."""
+        from debugexec.report._trace import trace
+
+        return trace(self._summary)
+
     def __str__(self) -> str:
         return self.table()
 
@@ -69,7 +81,7 @@ class Report:
         table, notes = _table.grid(self._summary, view, "html", wide=True)
         above = _prose.alarms(self._summary) + _prose.headline(self._summary)
         below = notes + _prose.footnotes(self._summary)
-        return f"<p>{'<br>'.join(map(html.escape, above))}</p>{table}<p>{'<br>'.join(map(html.escape, below))}</p>"
+        return f"<p>{'<br>'.join(map(escape, above))}</p>{table}<p>{'<br>'.join(map(escape, below))}</p>"
 
 
 def summarize(
