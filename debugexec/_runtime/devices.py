@@ -7,7 +7,7 @@ from typing import Any
 import tvm
 
 from debugexec._model.messages import cause
-from debugexec._runtime import compat
+from debugexec._runtime import compat, connection
 from debugexec._runtime.compat import Device
 from debugexec.errors import DeviceError, InputError
 
@@ -32,10 +32,14 @@ def available(device: Any) -> list[Device]:
     devices = [tvm.cpu()] if device is None else list(device) if isinstance(device, (list, tuple)) else [device]
     if not devices or not all(map(compat.is_device, devices)):
         raise InputError(f"device must be a TVM device such as tvm.cpu(), or a list of them, not {device!r}.")
+    if len({compat.device_type(each) // compat.SESSION_MASK for each in devices}) > 1:
+        raise InputError("The devices must all be local, or all of one RPC session.")
     for each in devices:
         try:
             reason = "" if each.exist else "no driver, or no such device"
         except Exception as error:
+            if lost := connection.loss(error):
+                raise lost from error
             reason = cause(error)
         if reason:
             raise DeviceError(

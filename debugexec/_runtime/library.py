@@ -24,13 +24,22 @@ def load(lib: Any) -> Module:
     with logs.quiet():
         if hasattr(lib, "jit"):
             return lib.jit()
-    module = getattr(lib, "module", lib)  # what relay.build returns
+    # What relay.build returns, and what relax.build returns in a classic TVM.
+    module = lib if compat.is_module(lib) else getattr(lib, "module", None) or getattr(lib, "mod", None)
     if not compat.is_module(module):
-        raise InputError(
-            f"lib must be a compiled executable, a runtime module or the path of a library, not "
-            f"{type(lib).__name__}. Compile the model first, with debugexec.build() or tvm.compile()."
-        )
+        raise not_a_library(lib)
     return module
+
+
+def not_a_library(lib: Any) -> InputError:
+    return InputError(
+        f"lib must be a compiled executable, a runtime module or the path of a library, not "
+        f"{type(lib).__name__}. Compile the model first, with debugexec.build() or tvm.compile()."
+    )
+
+
+def mentions_gpu(reason: str) -> bool:
+    return any(word in reason.lower() for word in ("cuda", "opencl", "vulkan", "rocm", "metal"))
 
 
 def _load_file(path: Path) -> Module:
@@ -48,7 +57,7 @@ def _load_file(path: Path) -> Module:
             return tvm.runtime.load_module(str(shutil.copyfile(path, Path(folder) / f"model{path.suffix}")))
         except Exception as error:
             reason = cause(error).replace(f"{folder}/model{path.suffix}", str(path))
-            if any(word in cause(error).lower() for word in ("cuda", "opencl", "vulkan", "rocm", "metal")):
+            if mentions_gpu(cause(error)):
                 raise DeviceError(
                     f"{path} needs a GPU runtime that this machine lacks ({reason}). "
                     "Install the driver, or run it on its device with --rpc."

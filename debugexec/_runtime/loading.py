@@ -8,7 +8,8 @@ from debugexec._model import build_info
 from debugexec._model.build_info import BuildInfo
 from debugexec._model.classic_graph import ClassicGraph, parse_graph
 from debugexec._model.json_text import parse_document
-from debugexec._runtime import compat, library, library_file
+from debugexec._runtime import compat, connection, library, library_file, remote_library, vm_layout
+from debugexec._runtime.compat import Device, Module
 from debugexec._runtime.devices import available
 from debugexec._runtime.graph_loading import load_graph_program
 from debugexec._runtime.program import Program
@@ -19,13 +20,47 @@ def load_program(graph: Any, lib: Any, device: Any = None, entry: str | None = N
     compat.warn_if_unsupported()
     devices = available(device)
     description = describe(graph, lib)
+    if compat.is_remote(devices[0]):
+        with connection.reporting_loss():
+            return _load_remotely(description, lib, devices, entry)
+    if remote_library.is_uploaded(lib):
+        raise InputError("lib is loaded on a remote device, and the device is a local one. Pass remote.cpu() too.")
     module = library.load(lib)
-    is_relax = compat.find_function(module, "vm_load_executable") is not None
-    if isinstance(description, ClassicGraph) or not is_relax:
+    if isinstance(description, ClassicGraph) or not _is_relax(module):
         return load_graph_program(description if isinstance(description, ClassicGraph) else None, lib, module, devices)
     from debugexec._runtime.relax_program import RelaxProgram
 
     return RelaxProgram(module, devices, description, entry)
+
+
+def _is_relax(module: Module) -> bool:
+    return compat.find_function(module, "vm_load_executable") is not None
+
+
+def _load_remotely(
+    description: BuildInfo | ClassicGraph | None, lib: Any, devices: list[Device], entry: str | None
+) -> Program:
+    graph = description if isinstance(description, ClassicGraph) else None
+    if remote_library.is_uploaded(lib):
+        if graph is None and _is_relax(lib):
+            raise InputError(
+                "A Relax model that is loaded on the device is not enough: its bytecode cannot be read back. Pass "
+                'the file that you uploaded, or the built executable, as in create(graph, "model.so", remote.cpu()); '
+                "debugexec uploads it itself."
+            )
+        return load_graph_program(graph, lib, lib, devices)
+    with remote_library.as_file(lib) as path:
+        module = remote_library.upload(path, remote_library.session_of(devices[0]))
+        if isinstance(description, ClassicGraph) or not _is_relax(module):
+            return load_graph_program(graph, lib, module, devices)
+        executable = vm_layout.embedded_executable(path)
+    if executable is None:
+        raise InputError(
+            f"The Relax bytecode in {path} is in a form that debugexec cannot read. Export it with this TVM."
+        )
+    from debugexec._runtime.remote_relax import RemoteRelaxProgram
+
+    return RemoteRelaxProgram(module, executable, devices, description, entry)
 
 
 def describe(graph: Any, lib: Any) -> BuildInfo | ClassicGraph | None:

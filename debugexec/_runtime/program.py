@@ -9,7 +9,7 @@ from typing import Any, Literal
 from debugexec._model.build_info import BuildInfo
 from debugexec._model.graph import Argument, Node
 from debugexec._model.messages import cause
-from debugexec._runtime import compat, timers
+from debugexec._runtime import compat, connection, timers
 from debugexec._runtime.compat import Device, Function, Tensor
 from debugexec._runtime.inputs import Inputs
 from debugexec.errors import DebugExecError, KernelError
@@ -94,7 +94,7 @@ def restore(originals: Sequence[tuple[Tensor, Tensor]]) -> None:
 def kernel_error(node: Node, error: Exception) -> DebugExecError:
     if isinstance(error, DebugExecError):
         return error
-    return KernelError(f"The kernel of {node.describe()} failed: {cause(error)}", node)
+    return connection.loss(error, node) or KernelError(f"The kernel of {node.describe()} failed: {cause(error)}", node)
 
 
 def run_call(call: Call) -> None:

@@ -1,12 +1,12 @@
 """Following the VM's tensors by address, so that a recording need keep none of them alive."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from debugexec._model import dtypes
 from debugexec._model.graph import Argument
-from debugexec._runtime import compat
+from debugexec._runtime import compat, vm_layout
 from debugexec._runtime.compat import Device, Tensor
 
 
@@ -34,20 +34,23 @@ class _Placement(NamedTuple):
     offset: int
     shape: tuple[int, ...]
     dtype: str
+    is_rebased: bool
+    """Whether the VM folded the offset into the pointer, which is all that a kernel accepts."""
 
 
 class MemoryMap:
     """The VM frees and reuses its buffers as it does without us. A replay gets one buffer for each
     address that the VM used, so it has the same footprint and the same reuse."""
 
-    def __init__(self) -> None:
+    def __init__(self, address: Callable[[Tensor], int] = compat.address) -> None:
+        self.address = address
         self._origins: dict[int, Origin] = {}
         self._places: dict[int, tuple[_Buffer, int]] = {}
         self._buffers: dict[int, _Buffer] = {}
         self._constant_count = 0
 
     def allocated(self, tensor: Tensor, offset: int) -> None:
-        address = compat.address(tensor)
+        address = self.address(tensor)
         buffer = self._buffers.get(address - offset)
         if buffer is None:
             buffer = self._buffers[address - offset] = _Buffer(tensor.device)
@@ -55,7 +58,7 @@ class MemoryMap:
         self._origins[address] = UNWRITTEN
 
     def viewed(self, source: Tensor, view: Tensor) -> None:
-        before, after = compat.address(source), compat.address(view)
+        before, after = self.address(source), self.address(view)
         if before != after:
             self._origins[after] = self._origin(before)
             self._places.pop(after, None)
@@ -65,11 +68,11 @@ class MemoryMap:
 
     def adopted(self, tensor: Tensor, origin: Origin) -> None:
         """For memory that is not the VM's to reuse: an input, or a value that a function returned."""
-        self._places.pop(compat.address(tensor), None)
+        self._places.pop(self.address(tensor), None)
         self.written(tensor, origin)
 
     def written(self, tensor: Tensor, origin: Origin) -> None:
-        self._origins[compat.address(tensor)] = origin
+        self._origins[self.address(tensor)] = origin
 
     def _origin(self, address: int) -> Origin:
         origin = self._origins.get(address)
@@ -79,20 +82,20 @@ class MemoryMap:
         return origin
 
     def is_planned(self, tensor: Tensor) -> bool:
-        return compat.address(tensor) in self._places
+        return self.address(tensor) in self._places
 
     def describe(self, value: Any) -> tuple[Argument, Any]:
         """An argument for the dump, and what `rebuild` needs to pass it again."""
         if not compat.is_tensor(value):
             return _describe_other(value), value
-        address, shape, dtype = compat.address(value), compat.shape_of(value), compat.dtype_of(value)
+        address, shape, dtype = self.address(value), compat.shape_of(value), compat.dtype_of(value)
         role, node, output, name = self._origin(address)
         argument = Argument(role, shape, dtype, node, output, name)
         if address not in self._places:
             return argument, value
         buffer, offset = self._places[address]
         buffer.nbytes = max(buffer.nbytes, offset + dtypes.device_bytes(shape, dtype))
-        return argument, _Placement(buffer, offset, shape, dtype)
+        return argument, _Placement(buffer, offset, shape, dtype, offset > 0 and not vm_layout.byte_offset(value))
 
 
 def _describe_other(value: Any) -> Argument:
@@ -115,4 +118,5 @@ def _view(placement: _Placement) -> Tensor:
     buffer = placement.buffer
     if buffer.replica is None:
         buffer.replica = compat.empty([buffer.nbytes], "uint8", buffer.device)
-    return compat.view(buffer.replica, placement.shape, placement.dtype, placement.offset)
+    view = compat.view(buffer.replica, placement.shape, placement.dtype, placement.offset)
+    return compat.global_function("vm.builtin.ensure_zero_offset")(view) if placement.is_rebased else view

@@ -1,15 +1,14 @@
 """A Relax executable on a local device: the calls are recorded from the stock VM."""
 
+import functools
 import re
 from typing import Any
-
-from tvm.runtime.vm import VirtualMachine
 
 from debugexec._model import build_info
 from debugexec._model.build_info import BuildInfo, InputSpec
 from debugexec._model.messages import cause, listing, suggestion
 from debugexec._model.sites import SiteCursor
-from debugexec._runtime import compat, interrupts, timers
+from debugexec._runtime import compat, connection, interrupts, timers, vm_layout
 from debugexec._runtime.compat import Device, Function, Module
 from debugexec._runtime.inputs import Inputs
 from debugexec._runtime.program import Observer, Program, Recording, WholeModel, kernel_error, restore
@@ -25,8 +24,9 @@ class RelaxProgram(Program):
     def __init__(self, module: Module, devices: list[Device], info: BuildInfo | None, entry: str | None) -> None:
         self.module = module
         self.device = devices[0]
+        self._devices = devices
         self.info = info
-        self._listing = _read_listing(module)
+        self._listing = self._read_listing()
         if self._listing.is_compiled_to_native():
             raise InputError(
                 "This executable was built with exec_mode='compiled', which hides its kernel calls. "
@@ -46,8 +46,11 @@ class RelaxProgram(Program):
         self.inputs = Inputs(self._input_specs(), self.device)
         self._overwrites: dict[str, set[int]] = {}
 
+    def _read_listing(self) -> Listing:
+        return read_listing(self.module)
+
     def _start_vm(self, devices: list[Device]) -> Module:
-        return VirtualMachine(self.module, list(devices)).module
+        return vm_layout.start_vm(self.module, devices)
 
     def _choose_entry(self, entry: str | None) -> str:
         if entry is None and len(self._functions) == 1:
@@ -81,7 +84,8 @@ class RelaxProgram(Program):
     def walk(self, observer: Observer) -> Recording:
         arguments = self.inputs.arguments()
         cursor = SiteCursor(self.info, self.entry) if self.info else None
-        walk = RelaxWalk(self.inputs, self._functions, cursor, self._overwrites, self._kernel_name, observer)
+        is_remote = compat.is_remote(self.device)
+        walk = RelaxWalk(self.inputs, self._functions, cursor, self._overwrites, self._kernel_name, observer, is_remote)
         try:
             with interrupts.preserved():
                 return walk.recording(self._run_instrumented(walk, arguments))
@@ -96,11 +100,15 @@ class RelaxProgram(Program):
         except Exception as error:
             failure = walk.error or _run_error(walk, error)
         finally:
-            self._vm["set_instrument"](None)
+            vm_layout.remove_instrument(self._vm)
         raise failure
 
+    @functools.cached_property
+    def _plain_vm(self) -> Module:
+        return self._vm if vm_layout.CAN_REMOVE_INSTRUMENT else self._start_vm(self._devices)
+
     def whole_model(self) -> WholeModel | None:
-        function, arguments = self._vm[self.entry], self.inputs.arguments()
+        function, arguments = self._plain_vm[self.entry], self.inputs.arguments()
         timer = timers.local_timer(function, arguments, self.device)
         return WholeModel("the stock VM", compat.bind(function, arguments), timer)
 
@@ -108,7 +116,7 @@ class RelaxProgram(Program):
         return self._listing.output_count(self.entry)
 
 
-def _read_listing(module: Module) -> Listing:
+def read_listing(module: Module) -> Listing:
     try:
         constants = module["stats"]()
     except Exception:  # it cannot print a float constant; the inputs' types are then unknown
@@ -117,6 +125,10 @@ def _read_listing(module: Module) -> Listing:
 
 
 def _start_error(error: Exception) -> DebugExecError:
+    if isinstance(error, DebugExecError):
+        return error
+    if lost := connection.loss(error):
+        return lost
     if missing := re.search(r"Cannot find (?:ffi::Function|PackedFunc) (\S+)", str(error)):
         return InputError(
             f"The library has no kernel {missing[1]!r}, and no function of that name is registered. "
@@ -129,6 +141,8 @@ def _run_error(walk: RelaxWalk, error: Exception) -> DebugExecError:
     failure: DebugExecError
     if walk.running_node:
         failure = kernel_error(walk.running_node, error)
+    elif lost := connection.loss(error):
+        failure = lost
     elif walk.has_started:
         failure = KernelError(f"The VM failed between two kernels: {cause(error)}")
     else:

@@ -11,7 +11,7 @@ from typing import Any
 from debugexec._model.build_info import Site
 from debugexec._model.graph import Node
 from debugexec._model.sites import SiteCursor
-from debugexec._runtime import compat, tensors
+from debugexec._runtime import compat, tensors, vm_layout
 from debugexec._runtime.compat import Function, Tensor
 from debugexec._runtime.inputs import Inputs
 from debugexec._runtime.program import Call, Observer, Recording
@@ -36,6 +36,11 @@ def is_bookkeeping(name: str) -> bool:
     return name in _BOOKKEEPING or bool(_SHAPE_ARITHMETIC.fullmatch(name))
 
 
+def is_vm_function(name: str) -> bool:
+    """Whether it belongs to the VM, and not to the model's library."""
+    return name in _BOOKKEEPING or name.startswith("vm.builtin.")
+
+
 @dataclass
 class _Running:
     call: Call
@@ -56,6 +61,7 @@ class RelaxWalk:
         overwrites: dict[str, set[int]],
         kernel_name: Callable[[Function], str],
         observer: Observer,
+        is_remote: bool = False,
     ) -> None:
         self.error: BaseException | None = None
         """What a callback raised, before TVM rebuilt it as a RuntimeError."""
@@ -65,7 +71,7 @@ class RelaxWalk:
         self._overwrites = overwrites
         self._kernel_name = kernel_name
         self._observer = observer
-        self._memory = MemoryMap()
+        self._memory = MemoryMap(vm_layout.remote_address if is_remote else compat.address)
         self._uses: Counter[str] = Counter()
         self._recorded: list[Call] = []
         self._running: _Running | None = None
@@ -158,9 +164,9 @@ class RelaxWalk:
         assert running is not None
         call, node, memory = running.call, running.call.node, self._memory
         fresh = [value for value, arg in zip(call.args, node.args, strict=True) if arg.role == "output"]
-        passed = {compat.address(arg) for arg in call.args if compat.is_tensor(arg)} if result is not None else set()
+        passed = {memory.address(arg) for arg in call.args if compat.is_tensor(arg)} if result is not None else set()
         returned = [leaf for leaf in tensors.leaves(result) if compat.is_tensor(leaf)]
-        new = [tensor for tensor in returned if compat.address(tensor) not in passed]
+        new = [tensor for tensor in returned if memory.address(tensor) not in passed]
         overwritten = self._overwritten(running, bool(fresh) or result is not None)
         for position in overwritten:
             if not memory.is_planned(call.args[position]):

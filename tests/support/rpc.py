@@ -1,0 +1,106 @@
+"""TVM's stock RPC server and tracker on 127.0.0.1, each in a process that cannot import debugexec."""
+
+import contextlib
+import os
+import select
+import signal
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+
+import pytest
+
+HOST = "127.0.0.1"
+
+# These are what tvm.rpc.Server and Tracker run in their worker; calling them saves a second start of TVM.
+_PREAMBLE = """
+import os, random, sys, threading
+sys.modules["debugexec"] = sys.modules["torch"] = None
+first = random.randrange(10000, 30000)
+"""
+_SERVER = """
+from tvm.rpc.server import PopenRPCServerState
+state = PopenRPCServerState({host!r}, first, first + 100, tracker_addr={tracker!r}, key={key!r}, silent=True)
+"""
+_TRACKER = """
+from tvm.rpc.tracker import PopenTrackerServerState
+state = PopenTrackerServerState({host!r}, first, first + 100, silent=True)
+"""
+# It ends with the test's process, however that ends.
+_SERVE = """
+print(state.port, flush=True)
+os.read(0, 1)
+os.killpg(0, 9)
+"""
+
+
+@dataclass
+class Service:
+    process: subprocess.Popen
+    port: int
+
+    @property
+    def address(self):
+        return f"{HOST}:{self.port}"
+
+    def _signal(self, number):
+        """To its own process group, which holds the process that serves the session too."""
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.process.pid, number)
+
+    def kill(self):
+        self._signal(signal.SIGKILL)
+
+    def freeze(self):
+        self._signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self._signal(signal.SIGCONT)
+
+    def connect(self, key=""):
+        """A server has one session at a time: drop this, and all that came from it, before the next."""
+        from debugexec._runtime.connection import RemoteSpec, connect
+
+        return connect(RemoteSpec(rpc=self.address, key=key))
+
+
+@contextlib.contextmanager
+def _started(code):
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, tempfile.TemporaryFile() as log:
+        process = subprocess.Popen(
+            [sys.executable, "-c", _PREAMBLE + code + _SERVE],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            cwd=folder,
+            env={**os.environ, "TMPDIR": folder},
+            start_new_session=True,
+        )
+        service = Service(process, 0)
+        with process:
+            try:
+                line = process.stdout.readline() if select.select([process.stdout], [], [], 120)[0] else b""
+                if not line:
+                    log.seek(0)
+                    raise RuntimeError(f"It did not start: {log.read().decode()}")
+                service.port = int(line)
+                yield service
+            finally:
+                service.kill()
+
+
+def server(tracker=None, key=""):
+    """A context manager. With a `tracker`, the server registers there under `key`."""
+    return _started(_SERVER.format(host=HOST, tracker=tracker and (HOST, tracker.port), key=key))
+
+
+def tracker():
+    return _started(_TRACKER.format(host=HOST))
+
+
+@pytest.fixture(scope="module")
+def rpc_server():
+    """Import it into a test module to use it."""
+    with server() as started:
+        yield started
