@@ -12,18 +12,19 @@ from tvm.runtime.module import BenchmarkResult
 from debugexec import report
 from debugexec._capture import isolated, run, stepping
 from debugexec._capture.plan import Selection, TimingPlan
-from debugexec._capture.tensors import Announcer
 from debugexec._capture.whole_model import benchmark
 from debugexec._dump.dump import Dump, check_output, find_node
 from debugexec._dump.reader import open_dump
 from debugexec._dump.writer import RunWriter
 from debugexec._model.build_info import file_sha256
-from debugexec._model.messages import counted
 from debugexec._model.run import Provenance
 from debugexec._model.timing import Settings
 from debugexec._runtime import compat, library, loading, tensors
-from debugexec._runtime.program import Call, Observer, Program, Recording, StopWalk
+from debugexec._runtime.program import Call, Observer, Program, StopWalk
+from debugexec._workflows.debug_datum import DebugResult
+from debugexec._workflows.graph_module import GraphModule, delivered
 from debugexec.errors import DumpError, InputError
+from debugexec.report._classic import ClassicProfileReport, ProfileReport
 
 __all__ = ["GraphModuleDebug", "create"]
 
@@ -52,6 +53,8 @@ def create(
     tensors: str = "all",
     weights: bool = False,
     entry: str | None = None,
+    classic_files: bool | None = None,
+    quiet: bool = False,
 ) -> "GraphModuleDebug":
     """Wraps a compiled model. docs/api.md describes each argument.
 
@@ -71,20 +74,25 @@ def create(
     selection = Selection(tensors, weights)
     module = GraphModuleDebug(loading.load_program(graph_json_str, libmod, device, entry), device, None, dump_root)
     module._settings, module._timing, module._selection = given, timing, selection
-    if (path := library.path_of(libmod)) and module._program.kind == "relax":
+    module._quiet = quiet
+    if classic_files is not None:
+        module._classic_files = classic_files
+    if (path := library.path_of(libmod)) and (module._program.kind == "relax" or graph_json_str is None):
         module._provenance = Provenance(str(path.absolute()), file_sha256(path), {})
     return module
 
 
-class GraphModuleDebug:
+class GraphModuleDebug(GraphModule):
     """A model under the debugger. `create` makes one."""
 
     def __init__(
         self, module: Any, device: Any, graph_json_str: Any, dump_root: str | os.PathLike[str] | None = None
     ) -> None:
-        self._program: Program = (
+        """`module` is a library as `create` takes it, or what classic TVM's `lib["debug_create"]` made."""
+        super().__init__(
             module if isinstance(module, Program) else loading.load_program(graph_json_str, module, device)
         )
+        self.debug_datum = DebugResult(self._program)
         self._root = Path(dump_root).absolute() if dump_root else None
         self._made_root = False
         self._settings: dict[str, Any] = {}
@@ -92,51 +100,8 @@ class GraphModuleDebug:
         self._selection = Selection()
         self._provenance = Provenance()
         self._writers: list[RunWriter] = []
-        self._recording: Recording | None = None
-        self._recorded_revision = -1
-
-    def set_input(self, key: Any = None, value: Any = None, **params: Any) -> None:
-        """By name or index, or as keywords. The values are copied."""
-        if key is None or hasattr(key, "shape"):  # attention layers do have inputs of these names
-            params |= {name: array for name, array in (("key", key), ("value", value)) if array is not None}
-            self._program.inputs.set(params)
-        else:
-            self._program.inputs.set({key: value, **params})
-
-    def load_params(self, params_bytes: bytes | bytearray) -> None:
-        """Weights from the contents of a .params file."""
-        if not isinstance(params_bytes, (bytes, bytearray, memoryview)):
-            raise InputError("load_params takes the bytes of a .params file. For a dict, use set_input(**params).")
-        self._program.inputs.load_params(params_bytes)
-
-    def get_num_inputs(self) -> int:
-        return len(self._program.inputs.specs)
-
-    def get_input_index(self, name: str) -> int:
-        """-1 where there is no such input."""
-        return self._program.inputs.position(name) if name in self._program.inputs else -1
-
-    def get_input_info(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Shapes and dtypes by name, weights left out. A symbolic dimension is a string."""
-        inputs = self._program.inputs
-        specs = {inputs.label(position): spec for position, spec in enumerate(inputs.specs) if not spec.is_weight}
-        return {name: spec.shape for name, spec in specs.items()}, {name: spec.dtype for name, spec in specs.items()}
-
-    def get_input(self, index: int | str, out: Any = None) -> Any:
-        """The module's own tensor: writing to it sets the input."""
-        return _delivered(self._program.inputs.handed_out(index), out)
-
-    def get_num_outputs(self) -> int:
-        return len(self._recording.outputs) if self._recording else self._program.output_count()
-
-    def get_output(self, index: int = 0, out: Any = None) -> Any:
-        """An output of the last run, with nested tuples flattened. Later runs leave it as it is."""
-        if self._recording is None:
-            raise InputError("There is no output yet. Call run() first.")
-        outputs = self._recording.outputs
-        if index not in range(len(outputs)):
-            raise InputError(f"The model has {counted(len(outputs), 'output')}; there is no output {index!r}.")
-        return _delivered(outputs[index], out)
+        self._classic_files = compat.IS_CLASSIC
+        self._quiet = False
 
     def run(
         self,
@@ -149,7 +114,7 @@ class GraphModuleDebug:
         sort_by_time: bool = True,
         **input_dict: Any,
     ) -> None:
-        """Times every node, writes a new dump and prints its table.
+        """Times every node, writes a new dump and prints its table. Under a classic TVM it writes the classic files too.
 
         It also takes `timing`, `cold_cache`, `tensors` and `weights`, as `create` does.
         """
@@ -163,13 +128,17 @@ class GraphModuleDebug:
             repeats_to_cooldown=repeats_to_cooldown,
             **input_dict,
         )
-        print(report.summarize(dump, sort="time" if sort_by_time else "order").table())
+        if not self._quiet:
+            print(report.summarize(dump, sort="time" if sort_by_time else "order").table())
+        if self._classic_files:
+            self.debug_datum._export_new_run()
 
-    def profile(self, collectors: Any = None, **input_dict: Any) -> report.Report:
+    def profile(self, collectors: Any = None, **input_dict: Any) -> ProfileReport:
         """As `run`, with graph timing where that is possible; it returns the report and prints nothing."""
         if collectors:
             raise InputError("debugexec has no metric collectors, such as PAPI. Call profile() without them.")
-        return report.summarize(self._profile(None, **input_dict))
+        kind = ClassicProfileReport if compat.IS_CLASSIC else ProfileReport
+        return kind(report.summarize(self._profile(None, **input_dict)), getattr(self._program, "graph", None))
 
     def _profile(self, default_mode: str | None, /, **arguments: Any) -> Dump:
         inputs = self._program.inputs
@@ -185,37 +154,37 @@ class GraphModuleDebug:
         )
         plan = TimingPlan(self._merged(options), mode)  # type: ignore[arg-type]
         plan.mode_on(self._program)
-        if arguments:
-            inputs.set(arguments)
+        self._feed(arguments)
         inputs.arguments()
         writer = run.start(self._program, self._dump_root(), selection, self._provenance)
         self._writers.append(writer)
+        self.debug_datum._show(writer.folder)
         self._recording = None  # freed first, so that a second run needs no more memory than the first
         with run.completing(writer):
             recording = self._keep(run.capture(self._program, writer, selection))
             run.time_recording(self._program, recording, writer, plan)
-        return open_dump(writer.folder)
+        return self.debug_datum._dump()
+
+    def _feed(self, arguments: dict[str, Any]) -> None:
+        if arguments:
+            self._program.inputs.set(self._without_folded(arguments))
+        self._program.inputs.refresh()
 
     def _merged(self, options: dict[str, Any]) -> Settings:
         defaults = {name: int(value) for name, value in options.items() if isinstance(value, _Default)}
         explicit = {name: value for name, value in options.items() if name not in defaults}
         return Settings(**defaults).overridden(**self._settings).overridden(**explicit)  # type: ignore[arg-type]
 
-    def _keep(self, recording: Recording) -> Recording:
-        self._recording, self._recorded_revision = recording, self._program.inputs.revision
-        return recording
-
-    def _current_recording(self) -> Recording:
-        if self._recording is not None and self._recorded_revision == self._program.inputs.revision:
-            return self._recording
-        self._recording = None
-        return self._keep(self._program.walk(Announcer()))
-
     def _dump_root(self) -> Path:
         if self._root is None:
             self._root, self._made_root = Path(tempfile.mkdtemp(prefix="debugexec-")), True
         self._made_root |= not self._root.exists()
         return self._root
+
+    @property
+    def _dump_path(self) -> str:
+        """The classic files' folder. Private in TVM too, but scripts have no other way to find it."""
+        return str(self.debug_datum._classic_folder(self._dump_root()))
 
     @property
     def dump(self) -> Dump:
@@ -276,9 +245,12 @@ class GraphModuleDebug:
 
     def debug_get_output(self, node: int | str, out: Any = None, *, output: int = 0) -> Any:
         """Runs the model up to a node, given by index, name or layer, and returns a copy of its output."""
+        self._feed({})
+        if self._executor_ran_last and not self._program.inputs.unset():
+            self._current_recording()  # stopping halfway would overwrite the executor's outputs
         position = self._program.input_at_node(node)
         if position is not None:
-            return _delivered(tensors.duplicate(self._program.inputs.handed_out(position)), out)
+            return delivered(tensors.duplicate(self._program.inputs.handed_out(position)), out)
         wanted = find_node(self._program.planned_nodes() or self._current_recording().nodes, node)
         check_output(wanted, output)
         taker = _OutputTaker(wanted.index, output)
@@ -286,12 +258,11 @@ class GraphModuleDebug:
             self._recording.restore()  # the walk may use the replay's buffers
         with contextlib.suppress(StopWalk):
             self._program.walk(taker)
-        return _delivered(taker.tensor, out)
+        return delivered(taker.tensor, out)
 
     def steps(self, **input_dict: Any) -> Iterator[stepping.Step]:
         """Runs the model a node at a time. When the last step is done, `get_output` gives its result."""
-        if input_dict:
-            self._program.inputs.set(input_dict)
+        self._feed(input_dict)
         self._recording = None
         self._keep((yield from stepping.steps(self._program)))
         self._recorded_revision = -1  # replaced outputs make it no basis for timing
@@ -315,17 +286,18 @@ class GraphModuleDebug:
         """
         options = _settings_among(locals())
         settings = self._merged({**options, "min_repeat_ms": _0 if min_repeat_ms is None else min_repeat_ms})
-        if func_name not in ("run", self._program.entry):
+        if func_name not in ("run", self._program.entry) and not end_to_end:
             raise InputError(
                 f"benchmark times the model itself, not {func_name!r}. Choose that with create(entry=...)."
             )
-        if kwargs:
-            self._program.inputs.set(kwargs)
+        self._feed(kwargs)
         means = benchmark(self._program, self._current_recording(), settings, with_copies=end_to_end)
         return BenchmarkResult((means / 1e6).tolist())
 
     def exit(self) -> None:
         """Removes the dumps that this module wrote, and nothing else."""
+        self.debug_datum._remove_exports()
+        self.debug_datum._show(None)
         while self._writers:
             self._writers.pop().remove()
         if self._root and self._made_root:
@@ -346,13 +318,3 @@ class _OutputTaker(Observer):
 
 def _settings_among(arguments: dict[str, Any]) -> dict[str, Any]:
     return {name: arguments[name] for name in vars(Settings()) if name in arguments}
-
-
-def _delivered(tensor: Any, out: Any) -> Any:
-    if out is None:
-        return tensor
-    wanted = tensors.info_of(tensor).describe()
-    if not compat.is_tensor(out) or tensors.info_of(out).describe() != wanted:
-        raise InputError(f"out must be a TVM tensor of {wanted}. Leave it out to get a new one.")
-    tensor.copyto(out)
-    return out

@@ -3,6 +3,7 @@
 import io
 import math
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -61,13 +62,13 @@ def read_index(file: BinaryIO, classic_float8: bool = False) -> list[Param]:
     params = []
     for name in names:
         magic, _, _, _, rank, code, bits, lanes = TENSOR_HEADER.unpack(take(TENSOR_HEADER.size))
-        if magic != TENSOR_MAGIC or not 0 <= rank < layout.MAX_DIMENSIONS:
+        if magic != TENSOR_MAGIC or not 0 <= rank <= layout.MAX_DIMENSIONS:
             raise ValueError(f"the header of {name!r} is damaged")
         shape = struct.unpack(f"<{rank}q", take(8 * rank))
         dtype, nbytes = _dtype_name(code, bits, lanes, classic_float8), integer()
         if min(shape, default=0) < 0 or math.prod(max(dim, 1) for dim in shape) >= 1 << 42:
             raise ValueError(f"{name!r} has an impossible shape")
-        if nbytes != dtypes.device_bytes(shape, dtype):
+        if nbytes != dtypes.device_bytes(shape, dtype) and not (bits < 8 and nbytes == math.prod(shape)):
             raise ValueError(f"the size of {name!r} does not match its shape")
         params.append(Param(name, shape, dtype, file.tell()))
         if file.seek(nbytes, io.SEEK_CUR) > size:
@@ -75,11 +76,38 @@ def read_index(file: BinaryIO, classic_float8: bool = False) -> list[Param]:
     return params
 
 
+def classic_dtype(dtype: str) -> tuple[int, int] | None:
+    """The code and bits by which classic TVM knows an element type, if it does."""
+    element, bits, _ = dtypes.split(dtype)
+    known = {f"{name}{bits}": code for code, name in SIZED_CODES.items()}
+    known |= {name: code for code, name in CLASSIC_CODES.items()}
+    if element == "bool":
+        return 1, 1
+    return (known[element], bits) if element in known else None
+
+
+def list_header(names: Sequence[str], reserved: int = 0) -> bytes:
+    encoded = [name.encode(errors="backslashreplace") for name in names]
+    count = struct.pack("<Q", len(names))
+    listed = b"".join(struct.pack("<Q", len(name)) + name for name in encoded)
+    return struct.pack("<QQ", LIST_MAGIC, reserved) + count + listed + count
+
+
+def classic_tensor_header(shape: Sequence[int], dtype: str) -> tuple[bytes, int]:
+    """With the bytes that must follow it. Classic TVM counts a byte at least for each element."""
+    code, bits = classic_dtype(dtype) or (1, 8)
+    nbytes = math.prod(shape) * ((bits + 7) // 8)
+    header = TENSOR_HEADER.pack(TENSOR_MAGIC, 0, 1, 0, len(shape), code, bits, 1)
+    return header + struct.pack(f"<{len(shape) + 1}q", *shape, nbytes), nbytes
+
+
 def _dtype_name(code: int, bits: int, lanes: int, classic_float8: bool) -> str:
     named = {**NAMED_CODES, **CLASSIC_CODES} if classic_float8 else NAMED_CODES
     element = named.get(code) or dtypes.canonical(f"{SIZED_CODES.get(code, 'unknown')}{bits}")
     dtype = element if lanes == 1 else f"{element}x{lanes}"
     dtypes.numpy_dtype(dtype)
+    if dtypes.split(dtype)[1] != bits and element != "bool":
+        raise ValueError(f"{dtype} does not have {bits} bits")
     return dtype
 
 

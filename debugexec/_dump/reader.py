@@ -5,13 +5,14 @@ import gc
 import math
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
+from debugexec._dump import classic_reader, layout, timing_files, values
 from debugexec._dump import folder as files
-from debugexec._dump import layout, timing_files, values
 from debugexec._dump.dump import Dump
 from debugexec._model import dtypes, records
 from debugexec._model.build_info import KernelInfo
@@ -25,8 +26,25 @@ DumpSource = Dump | str | os.PathLike[str]
 
 
 def open_dump(path: str | os.PathLike[str]) -> Dump:
-    """One run's folder, or the latest run under a root."""
-    return _read_run(find_runs(Path(path))[-1])
+    """One run's folder, or the latest run under a root. The folders of TVM's classic debugger open too."""
+    folder = find_runs(Path(path))[-1]
+    return _read_run(folder) if (folder / layout.RUN).exists() else classic_reader.read_classic(folder)
+
+
+def with_statistics(dump: Dump) -> Dump:
+    """A classic dump records no statistics, so this reads each of its tensors, one at a time."""
+
+    def measured(infos: tuple[TensorInfo, ...]) -> tuple[TensorInfo, ...]:
+        return tuple(
+            replace(info, stats=values.statistics(dump._load(info))) if info.file and not info.stats else info
+            for info in infos
+        )
+
+    if dump.conditions.debugexec_version:
+        return dump
+    run = replace(dump._run, inputs=measured(dump._run.inputs), weights=measured(dump._run.weights))
+    nodes = [replace(node, outputs=measured(node.outputs)) for node in dump.nodes]
+    return Dump(dump.path, run, nodes, dump._timing, dump._load, dump._kernels, dump._spans)
 
 
 def as_dump(source: DumpSource) -> Dump:
@@ -34,14 +52,15 @@ def as_dump(source: DumpSource) -> Dump:
 
 
 def find_runs(path: Path) -> list[Path]:
-    """The runs that `path` is or holds, oldest first."""
+    """The runs that `path` is or holds, oldest first. Classic files count only where there is no run of ours."""
     try:
         if not path.is_dir():
             what = "is a file; unpack it or give its folder" if path.exists() else "does not exist"
             raise DumpError(f"{path} {what}. A dump is the folder that `debugexec profile` or run() wrote.")
-        if (path / layout.RUN).exists():
+        if (path / layout.RUN).exists() or classic_reader.is_classic_dump(path):
             return [path]
         runs = [folder for _, folder in layout.numbered_runs(path) if (folder / layout.RUN).exists()]
+        runs = runs or classic_reader.find_classic_dumps(path)
     except OSError as error:
         raise DumpError(f"Cannot read {path}: {error.strerror}.") from None
     if not runs:

@@ -4,9 +4,10 @@ import contextlib
 import ctypes
 import functools
 import itertools
+import math
 import re
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -51,9 +52,11 @@ else:
     ARRAY_TYPES = (list, tuple, _registry.Array)
     _VIEW = "runtime.TVMTensorCreateView"
 
+GRAPH_EXECUTOR = "tvm.graph_executor.create" if IS_CLASSIC else None
 COPY_FUNCTION = None if IS_CLASSIC else "runtime.TVMTensorCopyFromTo"
 VIEW_FUNCTIONS = frozenset({_VIEW, "vm.builtin.reshape"})
 _CLASSIC_DTYPES = {"float8_e4m3fn": "e4m3_float8", "float8_e5m2": "e5m2_float8"} if IS_CLASSIC else {}
+_INTEGER_CODE, _TENSOR_CODE = 0, 7  # classic TVM's argument type codes
 _temporary_names = itertools.count()
 
 global_function = functools.cache(tvm.get_global_func)
@@ -135,9 +138,17 @@ def view(tensor: Tensor, shape: Sequence[int], dtype: str, byte_offset: int = 0)
     return global_function(_VIEW)(tensor, Shape(tuple(shape)), _CLASSIC_DTYPES.get(dtype, dtype), byte_offset)
 
 
+def storage_bytes(shape: Sequence[int], dtype: str) -> int:
+    """Classic TVM packs narrow values too, but sets a byte aside for each."""
+    packed = dtypes.device_bytes(shape, dtype)
+    return max(packed, math.prod(shape)) if IS_CLASSIC else packed
+
+
 def copy_bytes(tensor: Tensor, raw: NDArray[np.uint8], *, to_device: bool) -> None:
     direction, pointer = "From" if to_device else "To", ctypes.c_void_p(raw.ctypes.data)
     if IS_CLASSIC:
+        if raw.size < math.prod(tensor.shape):  # narrow values, which fill only the start of their storage
+            tensor = view(tensor, [raw.size], "uint8")
         check_call(getattr(_LIB, f"TVMArrayCopy{direction}Bytes")(tensor.handle, pointer, ctypes.c_size_t(raw.size)))
     else:
         global_function(f"runtime.TVMTensorCopy{direction}Bytes")(tensor, pointer, raw.size)
@@ -145,7 +156,40 @@ def copy_bytes(tensor: Tensor, raw: NDArray[np.uint8], *, to_device: bool) -> No
 
 def bind(function: Function, args: Sequence[Any]) -> Callable[[], Any]:
     """A call with as little left to do on the Python side as this TVM allows."""
+    if IS_CLASSIC and _goes_through_ctypes(function) and all(is_tensor(arg) or type(arg) is int for arg in args):
+        return _prepacked(function, args)
     return functools.partial(function, *args)
+
+
+def _goes_through_ctypes(function: Function) -> bool:
+    return any(base.__module__ == "tvm._ffi._ctypes.packed_func" for base in type(function).__mro__)
+
+
+def _prepacked(function: Any, args: Sequence[Any]) -> Callable[[], None]:
+    """Without Cython, classic TVM spends microseconds on packing each argument. A kernel returns nothing to free."""
+    values = (ctypes.c_int64 * len(args))()
+    codes = (ctypes.c_int * len(args))(*(_TENSOR_CODE if is_tensor(arg) else _INTEGER_CODE for arg in args))
+    for position, arg in enumerate(args):
+        if is_tensor(arg):
+            ctypes.c_void_p.from_buffer(values, 8 * position).value = ctypes.cast(arg.handle, ctypes.c_void_p).value
+        else:
+            values[position] = arg
+    result = ctypes.byref(ctypes.c_int64()), ctypes.byref(ctypes.c_int())
+    pointers = ctypes.byref(values), ctypes.byref(codes)
+    invoke = functools.partial(_LIB.TVMFuncCall, function.handle, *pointers, len(args), *result)
+
+    def call(_owners: Any = (function, tuple(args))) -> None:
+        if status := invoke():
+            check_call(status)
+
+    return call
+
+
+def input_info(shapes: Mapping[str, Any], types: Mapping[str, Any]) -> tuple[Any, Any]:
+    """In the containers that this TVM's `get_input_info` has: Maps, where it has such a method."""
+    if not IS_CLASSIC or any(shape is None or str in map(type, shape) for shape in shapes.values()):
+        return shapes, types
+    return tvm.runtime.convert({name: Shape(shape) for name, shape in shapes.items()}), tvm.runtime.convert(types)
 
 
 @contextlib.contextmanager

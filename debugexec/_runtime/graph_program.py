@@ -1,48 +1,69 @@
 """Classic graph JSON with a kernel library: the calls are read from the JSON."""
 
 import math
-import re
 import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from debugexec._model import dtypes
 from debugexec._model.build_info import InputSpec
-from debugexec._model.classic_graph import COPY, NOP, ClassicGraph, Entry, GraphNode
-from debugexec._model.graph import Argument, Node, TensorInfo
+from debugexec._model.classic_graph import COPY, NOP, ClassicGraph, Entry
+from debugexec._model.classic_nodes import describe_nodes, input_sources, is_relay_weight, source_of
+from debugexec._model.graph import Argument, Node
 from debugexec._model.messages import cause, listing
-from debugexec._runtime import compat, interrupts, tensors, timers
+from debugexec._runtime import compat, interrupts, stock_executor, tensors, timers
 from debugexec._runtime.compat import Device, Function, Module, Tensor
 from debugexec._runtime.inputs import Inputs
 from debugexec._runtime.program import Call, Observer, Program, Recording, WholeModel, restore, run_call
 from debugexec.errors import DeviceError, InputError
 
-_RELAY_WEIGHT = re.compile(r"p\d+")
-
 
 class GraphProgram(Program):
     kind = "graph"
+    source_parameters: frozenset[str] = frozenset()
+    """The source model's inputs and weights by name, where the build says them."""
 
-    def __init__(self, graph: ClassicGraph, module: Module, devices: Sequence[Device]) -> None:
+    def __init__(self, graph: ClassicGraph, module: Module, devices: Sequence[Device], executor: Module = None) -> None:
+        """`executor` is a stock executor of this graph, whose inputs then serve as this program's."""
         self.graph = graph
         self.module = module
         self.devices = list(devices)
         self.device = devices[0]
         self._functions = self._find_kernels()
         self._storages: dict[int, Tensor] = {}
+        self._views: dict[tuple[int, tuple[int, ...], str], Tensor] = {}
         self._storage_bytes: dict[int, int] = {}
         for node in graph.nodes:
             for entry in node.outputs:
-                needed = dtypes.device_bytes(entry.shape, entry.dtype)
+                needed = compat.storage_bytes(entry.shape, entry.dtype)
                 self._storage_bytes[entry.storage] = max(needed, self._storage_bytes.get(entry.storage, 1))
         self._input_entries = [graph.nodes[index].outputs[0] for index in graph.input_nodes]
         self._input_positions = {index: position for position, index in enumerate(graph.input_nodes)}
         specs = [
-            InputSpec(name, entry.shape, entry.dtype, is_weight=bool(_RELAY_WEIGHT.fullmatch(name)))
+            InputSpec(name, entry.shape, entry.dtype, is_weight=is_relay_weight(name))
             for entry in self._input_entries
             for name in [graph.nodes[entry.node].name]
         ]
         self.inputs = Inputs(specs, self.device, lambda position: self.tensor(self._input_entries[position]))
+        self._executor = executor
+        self._unshared_inputs: list[int] = []
+        if executor is not None:
+            self._share_inputs(executor["get_input"])
+
+    def _share_inputs(self, get_input: Function) -> None:
+        for position, entry in enumerate(self._input_entries):
+            if self._storage_bytes[entry.storage] <= compat.storage_bytes(entry.shape, entry.dtype):
+                self._storages[entry.storage] = get_input(position)
+            else:  # a larger tensor takes the storage over later, and the executor shows only the input's part
+                self._unshared_inputs.append(position)
+
+    def executor(self) -> Module | None:
+        """TVM's own graph executor on this program's memory; None where this TVM has none."""
+        if self._executor is None and compat.GRAPH_EXECUTOR and not compat.is_remote(self.device):
+            storages = {entry.storage: self._storage(entry) for node in self.graph.nodes for entry in node.outputs}
+            self._executor = stock_executor.create(self.graph, self.module, self.devices, storages)
+        for position in self._unshared_inputs:
+            self._executor["set_input"](position, self.tensor(self._input_entries[position]))
+        return self._executor
 
     def _find_kernels(self) -> dict[str, Function | None]:
         users = {node.kernel: node.name for node in reversed(self.graph.nodes) if node.kernel}
@@ -63,46 +84,38 @@ class GraphProgram(Program):
         matching = (d for d in self.devices if compat.device_type(d) % compat.SESSION_MASK == entry.device_type)
         return next(matching, self.device)
 
-    def tensor(self, entry: Entry, flatten: bool = False) -> Tensor:
-        """The entry's place in the planned storage."""
+    def _storage(self, entry: Entry) -> Tensor:
         if entry.storage not in self._storages:
             nbytes = self._storage_bytes[entry.storage]
             try:
                 self._storages[entry.storage] = compat.empty([nbytes], "uint8", self._device_for(entry))
             except Exception as error:
                 raise DeviceError(f"Cannot allocate {nbytes:,} bytes for the graph: {cause(error)}") from None
-        shape = [math.prod(entry.shape)] if flatten else entry.shape
-        return compat.view(self._storages[entry.storage], shape, entry.dtype)
+        return self._storages[entry.storage]
 
-    def _source(self, entry: Entry, flatten: bool = False) -> Argument:
+    def tensor(self, entry: Entry, flatten: bool = False) -> Tensor:
+        """The entry's place in the planned storage."""
         shape = (math.prod(entry.shape),) if flatten else entry.shape
-        if entry.node not in self._input_positions:
-            return Argument("node", shape, entry.dtype, entry.node, entry.output)
-        position = self._input_positions[entry.node]
-        weight = self.inputs.specs[position].is_weight
-        return Argument("weight" if weight else "input", shape, entry.dtype, name=self.inputs.label(position))
+        key = entry.storage, shape, entry.dtype
+        if key not in self._views:
+            self._views[key] = compat.view(self._storage(entry), shape, entry.dtype)
+        return self._views[key]
 
-    def _describe(self, index: int, node: GraphNode) -> Node:
-        args = [self._source(entry, node.flatten) for entry in node.inputs]
-        args += [Argument("output", self._source(entry, node.flatten).shape, entry.dtype) for entry in node.outputs]
-        outputs = tuple(TensorInfo(entry.shape, entry.dtype) for entry in node.outputs)
-        shared = bool(node.outputs) and any(entry.storage == node.outputs[0].storage for entry in node.inputs)
-        return Node(index, node.name, node.kernel or "", args=tuple(args), outputs=outputs, in_place=int(shared))
+    def _input_sources(self) -> dict[int, Argument]:
+        return input_sources(self.graph, [spec.is_weight for spec in self.inputs.specs])
 
     def planned_nodes(self) -> list[Node]:
-        return [self._describe(index, node) for index, node in enumerate(self.graph.nodes) if node.kernel]
+        return describe_nodes(self.graph, self._input_sources())
 
     def _call(self, described: Node) -> Call:
         node = self.graph.nodes[described.index]
-        outputs = [self.tensor(entry) for entry in node.outputs]
         function = self._functions[described.kernel]
         if function is None:
-            return Call(described, None, (), outputs)
-        args = [self.tensor(entry, node.flatten) for entry in node.inputs]
-        args += [self.tensor(entry, flatten=True) for entry in node.outputs] if node.flatten else outputs
+            return Call(described, None, ())
+        args = [self.tensor(entry, node.flatten) for entry in node.inputs + node.outputs]
         written = {entry.storage for entry in node.outputs}
         overwritten = tuple(position for position, entry in enumerate(node.inputs) if entry.storage in written)
-        return Call(described, function, args, outputs, overwritten)
+        return Call(described, function, args, overwritten=overwritten)
 
     def walk(self, observer: Observer) -> Recording:
         values = self.inputs.arguments()
@@ -119,13 +132,34 @@ class GraphProgram(Program):
                     started = time.perf_counter()
                     run_call(call)
                     call.first_run_us = (time.perf_counter() - started) * 1e6
+                    call.outputs = self._outputs_of(call.node)
                     observer.after(call)
                     calls.append(replace(call, outputs=()))
-            outputs = [tensors.duplicate(self.tensor(head)) for head in self.graph.heads]
+            outputs = self._model_outputs()
         finally:
             restore(originals)
-        sources = tuple(map(self._source, self.graph.heads))
+        given = self._input_sources()
+        sources = tuple(source_of(head, given) for head in self.graph.heads)
         return Recording([call.node for call in calls], lambda: calls, outputs, sources, originals)
+
+    def _outputs_of(self, node: Node) -> list[Tensor]:
+        return [self.tensor(entry) for entry in self.graph.nodes[node.index].outputs]
+
+    def _model_outputs(self) -> list[Tensor]:
+        return [tensors.duplicate(self.tensor(head)) for head in self.graph.heads]
+
+    def executor_outputs(self) -> list[Tensor]:
+        """Copies of what the stock executor's last run left."""
+        get_output = self._executor["get_output"]
+        views = (compat.view(get_output(i), head.shape, head.dtype) for i, head in enumerate(self.graph.heads))
+        return [tensors.duplicate(view) for view in views]
+
+    def put_executor_outputs(self, outputs: Sequence[Tensor]) -> None:
+        """Running single nodes leaves other tensors in the outputs' memory."""
+        input_storages = {entry.storage for entry in self._input_entries}
+        for position, (head, output) in enumerate(zip(self.graph.heads, outputs, strict=True)):
+            if head.storage not in input_storages and 0 not in head.shape:
+                output.copyto(self._executor["get_output"](position))
 
     def input_at_node(self, key: int | str) -> int | None:
         if not isinstance(key, str):
@@ -148,6 +182,10 @@ class GraphProgram(Program):
         return timers.module_timer(device._rpc_sess._sess, compat.COPY_FUNCTION, call.args, device)
 
     def whole_model(self) -> WholeModel | None:
+        executor = self.executor()
+        if executor is not None:
+            timer = timers.module_timer(executor, "run", (), self.device)
+            return WholeModel("the stock graph executor", compat.bind(executor["run"], ()), timer)
         if compat.is_remote(self.device):
             return None
         calls = [call for call in map(self._call, self.planned_nodes()) if call.function]

@@ -30,6 +30,9 @@ class Inputs:
         self.values: dict[int, Any] = {}
         self.revision = 0
         """Rises whenever a value may have changed, which outdates a recording."""
+        self.loaded: list[str] = []
+        """The names that came through `load_params`."""
+        self._links: dict[int, Any] = {}
         self._device = device
         self._storage = storage
         self._positions: dict[str, list[int]] = {}
@@ -67,7 +70,23 @@ class Inputs:
         checked = [self._checked(position, value) for position, value in zip(positions, values.values(), strict=True)]
         self.revision += 1
         for position, value in zip(positions, checked, strict=True):
+            self._links.pop(position, None)
             self.values[position] = self._placed(position, value)
+
+    def link(self, values: Mapping[Any, Any]) -> None:
+        """As `set`, and each `refresh` takes what the caller's tensors hold by then."""
+        self.set(values)
+        self._links.update({self.position(key): value for key, value in values.items()})
+
+    def refresh(self) -> None:
+        if self._links:
+            self.link(dict(self._links))
+
+    def adopt(self, position: int) -> None:
+        """The planned storage holds this value already."""
+        assert self._storage
+        self.values[position] = self._storage(position)
+        self.revision += 1
 
     def _checked(self, position: int, value: Any) -> Any:
         spec = self.specs[position]
@@ -113,12 +132,18 @@ class Inputs:
         self.revision += 1
         return self.values[position]
 
-    def mark_as_weight(self, position: int) -> None:
-        self.specs[position] = replace(self.specs[position], is_weight=True)
+    def mark_as_weight(self, position: int, is_weight: bool = True) -> None:
+        self.specs[position] = replace(self.specs[position], is_weight=is_weight)
 
     def load_params(self, source: bytes | bytearray | BinaryIO, what: str = "The parameters") -> None:
-        """As in TVM, tensors that the model has no use for are passed over; but not all of them."""
         file = io.BytesIO(source) if isinstance(source, (bytes, bytearray, memoryview)) else source
+        for param in self.wanted_params(file, what):
+            self.set({param.name: params.read_values(file, param)})
+            self.mark_as_weight(self.position(param.name))
+            self.loaded.append(param.name)
+
+    def wanted_params(self, file: BinaryIO, what: str = "The parameters") -> list[params.Param]:
+        """As in TVM, tensors that the model has no use for are passed over; but not all of them."""
         wants_float8 = any((spec.dtype or "").startswith("float8") for spec in self.specs)
         try:
             index = params.read_index(file, compat.IS_CLASSIC and wants_float8)
@@ -130,9 +155,7 @@ class Inputs:
                 f"{what} hold {listing(param.name for param in index)}, and the model has none of those. "
                 f"Its inputs are {listing(spec.name for spec in self.specs)}."
             )
-        for param in wanted:
-            self.set({param.name: params.read_values(file, param)})
-            self.mark_as_weight(self.position(param.name))
+        return wanted
 
     def unset(self) -> list[int]:
         return [position for position in range(len(self.specs)) if position not in self.values]
