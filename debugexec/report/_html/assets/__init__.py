@@ -1,0 +1,1 @@
+"""The markup, styles and scripts that `page.render` puts into each page."""

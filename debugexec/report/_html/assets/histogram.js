@@ -1,0 +1,39 @@
+// A histogram of equal bins, for a node's times or a tensor's values.
+
+/** `x` is the axis as plotFrame takes it, and `marks` are [name, value] pairs in rising order. */
+function histogram({ counts, x, noun, logCounts = false, marks = [] }) {
+  const height = marks.length ? 138 : 124;
+  const element = html("div", {
+    class: "chart histogram",
+    style: { height: `${height}px` },
+    role: "img",
+    "aria-label": `Histogram of ${whole(sum(counts))} ${noun}`,
+  });
+  const most = greatest(counts);
+  const y = {
+    scale: logCounts ? logScale(0.5, Math.max(most, 2)) : linearScale(0, most),
+    leastStep: 1,
+    title: noun[0].toUpperCase() + noun.slice(1) + (logCounts ? " (log scale)" : ""),
+    show: (count) => (count < 1 ? "" : count >= 1e6 ? `${count / 1e6}M` : count >= 1e3 ? `${count / 1e3}k` : count),
+  };
+
+  onWidthChange(element, () => {
+    const frame = plotFrame(element.clientWidth, height, x, y, { left: 36, top: marks.length ? 34 : 20 });
+    const pitch = (frame.right - frame.left) / counts.length;
+    const bar = (count, bin) => {
+      const top = Math.min(frame.toY(count), frame.bottom - 1.5);
+      return svg("rect", { class: "plain", x: frame.left + bin * pitch, y: top, width: pitch - 1, height: frame.bottom - top });
+    };
+    frame.add(counts.map((count, bin) => count > 0 && bar(count, bin)));
+    let taken = 0;
+    marks.forEach(([name, value], order) => {
+      // Close percentiles push their labels apart, and a slanted line leads back to each.
+      const at = frame.toX(value);
+      taken = Math.min(Math.max(at, taken + 26), frame.right - 26 * (marks.length - 1 - order));
+      const d = `M${taken},${frame.top - 8}L${at},${frame.top}V${frame.bottom}`;
+      frame.add(svg("path", { class: "guide", d }), label(taken, frame.top - 11, name, "middle", "strong"));
+    });
+    setChildren(element, frame.picture);
+  });
+  return element;
+}

@@ -1,0 +1,64 @@
+// A profile's first screen: what went wrong, where the time goes, and what to do.
+
+function alarmBanner(data) {
+  const indices = new Set([data.failure, data.first_nonfinite, data.first_nan].map((found) => found?.index));
+  const lines = data.alarms.map((alarm) => html("p", {}, alarm));
+  return lines.length > 0 && banner("bad", lines, [...indices].map((index) => showNodeButton(index)));
+}
+
+function profileTiles(data) {
+  const timed = data.nodes.filter((node) => node.mean_us != null).length;
+  const count = (timed < data.nodes.length ? `${whole(timed)} timed of ` : "") + counted(data.nodes.length, "node");
+  const { end_to_end_us: whole_us, gap_us: gap, memory_peak: peak } = data;
+  return tiles([
+    ["End to end", known(whole_us, duration), whole_us == null ? "not measured" : `mean of ${counted(data.end_to_end_samples, "sample")}`],
+    ["Node sum", known(data.total_us, duration), count],
+    ["Gap", known(gap, duration), gap != null && whole_us ? `${percent((100 * gap) / whole_us)} of end to end` : "needs both times"],
+    peak?.live_bytes > 0 && ["Peak intermediates", byteSize(peak.live_bytes), showNodeButton(peak.index, `at node ${peak.index}`)],
+  ]);
+}
+
+/** The modules whose own nodes take longest. A click selects the slowest node in one. */
+function hottestBlock(data, tree) {
+  const groups = (cell) => (cell.node ? [] : [cell, ...cell.children.flatMap(groups)]);
+  const ranked = groups(tree)
+    .map((cell) => ({ cell, us: sum(cell.own.map((node) => node.mean_us ?? 0)) }))
+    .filter(({ us }) => us > 0)
+    .sort((a, b) => b.us - a.us)
+    .slice(0, 6);
+  const entry = ({ cell, us }) =>
+    button(
+      { class: "ranked", onclick: () => selection.choose(greatestBy(cell.own, (node) => node.mean_us ?? 0)) },
+      clippedPath(cellPath(cell)),
+      html("span", { class: "muted" }, duration(us)),
+      html("span", {}, percent((100 * us) / data.total_us)),
+      meter(us / data.total_us),
+    );
+  return block(data.named ? "Hottest layers" : "Hottest kernels", ranked.map(entry));
+}
+
+function adviceBlock(data) {
+  const entry = (advice) =>
+    html(
+      "div",
+      { class: "advice" },
+      badge(`${duration(advice.at_stake_us)} at stake`, "bad"),
+      html("p", {}, advice.evidence),
+      html("p", { class: "muted" }, advice.action),
+    );
+  const none = absent("None. Nothing in this run points to a known cause of slowness.");
+  return block("Advice", data.advice.length ? data.advice.map(entry) : none);
+}
+
+function profileSummary(data, tree) {
+  const origin = `Dump: ${data.dump}` + (data.conditions.created ? `, made ${data.conditions.created.replace("T", " ")}.` : ".");
+  const untimed = data.nodes.length ? "This run has no times, so there are no hottest layers and no advice." : "This dump holds no nodes.";
+  return section(
+    "summary",
+    "Summary",
+    alarmBanner(data),
+    profileTiles(data),
+    data.total_us ? html("div", { class: "pair ruled" }, hottestBlock(data, tree), adviceBlock(data)) : absent(untimed),
+    notes([...data.footnotes, ...data.omissions, origin]),
+  );
+}

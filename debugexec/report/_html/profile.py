@@ -1,0 +1,118 @@
+"""The page of one dump: the JSON report, and what only a page shows."""
+
+from pathlib import PureWindowsPath
+from typing import Any
+
+from debugexec._analysis import layers, rollup
+from debugexec._analysis.rows import NodeRow
+from debugexec._analysis.statistics import SAMPLES_NEEDED
+from debugexec._analysis.summary import Summary
+from debugexec._model import dtypes
+from debugexec._model.graph import Argument, Node
+from debugexec._model.messages import counted
+from debugexec.report import _data, _prose
+from debugexec.report._html import histograms, page
+from debugexec.report._view import Record, View
+
+MAX_TIR_CHARACTERS = 3_000_000
+_SCRIPTS = ("histogram", "icicle", "roofline", "profile_summary", "profile_node", "profile")
+
+
+def profile_page(summary: Summary) -> str:
+    report = _data.document(summary, View())
+    slowest_first = sorted(summary.rows, key=lambda row: -row.mean_us)
+    suspects = [found.node for found in (summary.first_nan, summary.first_nonfinite) if found and found.node]
+    by_interest = {node.index: node for node in (*suspects, *(row.node for row in slowest_first))}
+    tensors = histograms.TensorHistograms(summary.dump, by_interest.values())
+    for record, row in zip(report["nodes"], summary.rows, strict=True):
+        del record["repeats_us"]
+        record.update(_node_details(row, tensors))
+    kernels = _kernels(summary, slowest_first)
+    named = any(row.node.layers for row in summary.rows)
+    alarms = _prose.alarms(summary)
+    data = {
+        **report,
+        "alarms": alarms,
+        "footnotes": _prose.footnotes(summary),
+        "omissions": _omissions(tensors, kernels),
+        "samples_needed": SAMPLES_NEEDED,
+        "kernels": kernels,
+        "named": named,
+        "tree": _branch(rollup.by_layer(summary.rows)) if named else None,
+        "folded_tree": _branch(rollup.by_layer(summary.rows, fold=True)) if named else None,
+    }
+    # A Windows path takes either separator, and the dump may come from either system.
+    title = PureWindowsPath(summary.run.conditions.model or summary.dump.path).name or "Profile"
+    return page.render(title, alarms + _prose.headline(summary) + data["footnotes"], data, _SCRIPTS)
+
+
+def graph_details(node: Node) -> Record:
+    """What the dataflow view needs of a node."""
+    main = layers.main_layer(node)
+    op = next((op for layer, op in zip(node.layers, node.ops, strict=False) if layer == main), None)
+    return {"main_layer": main, "op": op, "producers": node.producers}
+
+
+def _node_details(row: NodeRow, tensors: histograms.TensorHistograms) -> Record:
+    node = row.node
+    outputs = [
+        {
+            "shape": info.describe(),
+            "bytes": info.nbytes,
+            "stats": info.stats and vars(info.stats),
+            "stored": info.file is not None,
+            **tensors.found.get((node.index, output), {}),
+        }
+        for output, info in enumerate(node.outputs)
+    ]
+    return {
+        **graph_details(node),
+        "reads": [_argument(arg) for arg in node.args if arg.role != "output"],
+        "outputs": outputs,
+        "histogram": row.timing and row.time and histograms.of_samples(row.timing.samples_us, row.time),
+    }
+
+
+def _argument(arg: Argument) -> tuple[str, str]:
+    if arg.role == "scalar":
+        return "scalar", repr(arg.value)
+    source = f"node {arg.node}" if arg.role == "node" else f"{arg.role} {arg.name or ''}".strip()
+    return source, dtypes.describe(arg.shape, arg.dtype) if arg.dtype else ""
+
+
+def _branch(group: rollup.LayerGroup) -> Record:
+    """A level that only wraps one other is joined to it."""
+    start = max(len(group.path) - 1, 0)
+    while group.path and not group.rows and len(group.children) == 1:
+        (group,) = group.children.values()
+    return {
+        "name": "/".join(group.path[start:]),
+        "total_us": group.total_us,
+        "nodes": [row.node.index for row in group.rows],
+        "children": [_branch(child) for child in group.children.values()],
+    }
+
+
+def _kernels(summary: Summary, slowest_first: list[NodeRow]) -> list[dict[str, Any]]:
+    kernels, room = [], MAX_TIR_CHARACTERS
+    for name in dict.fromkeys(row.node.kernel for row in slowest_first):
+        info = summary.kernels.get(name)
+        if info and info.tir:
+            fits = len(info.tir) <= room
+            room -= len(info.tir) * fits
+            kernels.append({"name": name, "tir": info.tir if fits else None})
+    return kernels
+
+
+def _omissions(tensors: histograms.TensorHistograms, kernels: list[dict[str, Any]]) -> list[str]:
+    notes = []
+    if tensors.unreadable:
+        notes.append(f"{counted(tensors.unreadable, 'stored tensor')} could not be read; each one's node says why.")
+    if tensors.skipped:
+        notes.append(
+            f"No histogram for {counted(tensors.skipped, 'stored tensor')}: a page reads at most "
+            f"{histograms.MAX_TENSORS:,} tensors and {histograms.MAX_VALUES:,} values, the slowest nodes' first."
+        )
+    if left_out := sum(kernel["tir"] is None for kernel in kernels):
+        notes.append(f"No TIR for {counted(left_out, 'kernel')}: a page keeps the slowest nodes', to stay small.")
+    return notes
