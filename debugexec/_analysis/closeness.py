@@ -168,10 +168,8 @@ class _Chunk:
     def __init__(self, actual: Array, expected: Array, limits: Limits) -> None:
         found, wanted = _widened(actual), _widened(expected)
         error, size = np.abs(found - wanted), np.abs(wanted)
-        if _are_integers(actual, expected):
-            wrong = actual != expected  # float64 cannot tell large ones apart
-        else:
-            wrong = error > limits.atol + limits.rtol * size
+        exact = _are_integers(actual, expected)  # float64 cannot tell large ones apart
+        wrong = actual != expected if exact else error > limits.atol + limits.rtol * size
         self.unlike: Array | None = None
         special = [0] * 5
         if not (error.max() < _NARROW_MASK and size.max() < MASK):

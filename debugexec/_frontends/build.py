@@ -46,7 +46,7 @@ def build(
     target = parse_target(target)
     shapes = normalise_shapes(input_shapes)
     _check_options(target, pipeline, fuse, schedule)
-    path = _model_path(model)
+    path = model_path(model)
     imported = _import(path or model, shapes)
     names = NameTracker(imported)
     try:
@@ -110,7 +110,7 @@ def _check_options(target: Any, pipeline: Any, fuse: bool, schedule: Any) -> Non
         raise InputError(f"The schedule {schedule!r} is for CPUs. Leave it out for {target.kind.name}.")
 
 
-def _model_path(model: Any) -> Path | None:
+def model_path(model: Any) -> Path | None:
     if not isinstance(model, (str, os.PathLike)):
         return None
     path = Path(model).absolute()

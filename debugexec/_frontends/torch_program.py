@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
+import weakref
 import zipfile
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +12,9 @@ from typing import Any
 from debugexec._frontends.source import Imported, Layer, hook_missing, require
 from debugexec._model.messages import cause, listing
 from debugexec.errors import InputError
+
+# Decomposing a program again takes seconds, and may rename its nodes.
+_decomposed: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def load_program(model: Any) -> Any:
@@ -24,9 +28,11 @@ def load_program(model: Any) -> Any:
         if not isinstance(model, torch.export.ExportedProgram):
             model = _read(torch, os.fspath(model))
         try:
-            return model.run_decompositions()
+            program = model if model in _decomposed else model.run_decompositions()
         except Exception as error:
             raise InputError(f"torch cannot decompose the program: {cause(error)}") from None
+    _decomposed.add(program)
+    return program
 
 
 def _read(torch: Any, path: str) -> Any:
@@ -44,6 +50,17 @@ def layer_name(node: Any) -> str:
     stack = list((node.meta.get("nn_module_stack") or {}).values())
     path = stack[-1][0] if stack else ""
     return f"{path}/{node.name}" if path else str(node.name)
+
+
+def operator_name(node: Any) -> str:
+    return str(node.target.__name__).removesuffix(".default")
+
+
+def value_names(node: Any) -> tuple[str, ...]:
+    example = node.meta.get("val")
+    if isinstance(example, (list, tuple)):
+        return tuple(f"{node.name}:{i}" for i in range(len(example)))
+    return (node.name,)
 
 
 def import_program(model: Any) -> Imported:
@@ -88,13 +105,10 @@ def _convert(program: Any) -> Imported:
 
 
 def _layer(node: Any, result: Any, branch: str) -> Layer:
-    op = node.target.__name__.removesuffix(".default")
+    op = operator_name(node)
     if branch:  # Node names start again in each branch of a `cond`.
         return Layer(f"{branch}/{layer_name(node)}", op, result)
-    example = node.meta.get("val")
-    if isinstance(example, (list, tuple)):
-        return Layer(layer_name(node), op, result, tuple(f"{node.name}:{i}" for i in range(len(example))))
-    return Layer(layer_name(node), op, result, (node.name,))
+    return Layer(layer_name(node), op, result, value_names(node))
 
 
 def _refuse_unsupported(program: Any, supported: dict[str, Any]) -> None:

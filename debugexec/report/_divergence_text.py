@@ -79,7 +79,8 @@ def _error_lines(errors: Errors, subject: str) -> Iterator[str]:
     if worst := errors.worst:
         actual, expected = (f"{v:.7g}" if isinstance(v, float) else v for v in (worst.actual, worst.expected))
         yield f"Worst element: {list(worst.index)} is {actual}, expected {expected}."
-    yield f"NaN: {errors.nan:,}, expected {errors.expected_nan:,}. Inf: {errors.inf:,}, expected {errors.expected_inf:,}."
+    counts = ("NaN", errors.nan, errors.expected_nan), ("Inf", errors.inf, errors.expected_inf)
+    yield " ".join(f"{name}: {found:,}, expected {wanted:,}." for name, found, wanted in counts)
 
 
 def _coverage(findings: Findings) -> Iterator[str]:

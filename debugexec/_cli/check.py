@@ -1,0 +1,28 @@
+import argparse
+import sys
+from pathlib import Path
+
+from debugexec._analysis.closeness import Tolerance
+from debugexec._cli import comparing, options
+from debugexec._workflows.check import CheckJob, check_in_child
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", type=Path, help=".onnx, .pt2, or a .so from `debugexec build`")
+    options.add_inputs(parser, required=True)
+    options.add_dump_root(parser)
+    parser.add_argument("--source", metavar="FILE", type=Path, help="the model that a .so was built from, if it moved")
+    parser.add_argument("--device", metavar="cuda:0", help="default: the target's kind of device")
+    comparing.add_arguments(parser)
+    options.add_timeout(parser)
+    options.add_build(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    tolerance, build_options = Tolerance(args.rtol, args.atol), options.build_options(args)
+    job = CheckJob(args.model, tuple(args.inputs), build_options, args.source, args.device, tolerance, args.out)
+    result = check_in_child(job, args.timeout)
+    status = comparing.finish(result, args)
+    sys.stdout.flush()
+    print(f"\nDump: {result._findings.details['dump']}", file=sys.stderr)
+    return status

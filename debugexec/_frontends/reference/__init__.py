@@ -1,0 +1,1 @@
+"""The source framework's own answer for every tensor of a model."""

@@ -1,0 +1,1 @@
+"""The steps of `check`: compare, rerun the suspects, tell rounding from a fault, and narrow the fault."""
