@@ -54,7 +54,7 @@ def device_peak(device: compat.Device, target: str | None = None) -> Peak | None
         kept = None if mode == "refresh" else _read(path, key)
         if kept is None or not (kept.quiet or 0 <= time.time() - kept.measured_at < _BUSY_PEAK_LIFE_S):
             kept = _measure_and_keep(device, processor, threads, key, kept)
-        _this_process[path, key] = kept and kept.peak
+        _this_process[path, key] = kept.peak if kept else None
     return _this_process[path, key]
 
 
