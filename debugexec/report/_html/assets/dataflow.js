@@ -1,6 +1,6 @@
 // The graph in execution order. Each result keeps to a lane until its last reader, so no layout is searched for.
 
-const FLOW = { pitch: 68, laneHeight: 30, lanes: 8, top: 26, footer: 44 };
+const FLOW = { pitch: 74, laneHeight: 30, lanes: 8, top: 26, footer: 44 };
 
 /** Gives each node `sources` and `readers`, from the indices in `producers`. */
 function linkNodes(nodes) {
@@ -77,7 +77,7 @@ function dataflowView({ nodes, heat, caption, describe, onMove }) {
 
   function column(node) {
     const x = toX(places.get(node).position);
-    const name = [...(node.op ?? node.name.replace(/^(tvmgen_[^_]+_)?fused?_(nn_)?/, "")).replace(/^aten\./, "")];
+    const name = [...operatorName(node)];
     return svg(
       "g",
       {

@@ -1,7 +1,8 @@
 // Quantities as the text reports print them: see _model/units.py.
 
 const MISSING = "–";
-const known = (value, show) => (value == null ? MISSING : show(value));
+const optional = (value, show) => (value == null ? null : show(value));
+const known = (value, show) => optional(value, show) ?? MISSING;
 
 /** As toFixed, but an exact tie goes to the even digit, as in Python. */
 function fixed(value, digits) {

@@ -2,7 +2,7 @@
 
 /** `x` is the axis as plotFrame takes it, and `marks` are [name, value] pairs in rising order. */
 function histogram({ counts, x, noun, logCounts = false, marks = [] }) {
-  const height = marks.length ? 138 : 124;
+  const height = marks.length ? 146 : 130;
   const element = html("div", {
     class: "chart histogram",
     style: { height: `${height}px` },
@@ -13,12 +13,12 @@ function histogram({ counts, x, noun, logCounts = false, marks = [] }) {
   const y = {
     scale: logCounts ? logScale(0.5, Math.max(most, 2)) : linearScale(0, most),
     leastStep: 1,
-    title: noun[0].toUpperCase() + noun.slice(1) + (logCounts ? " (log scale)" : ""),
-    show: (count) => (count < 1 ? "" : count >= 1e6 ? `${count / 1e6}M` : count >= 1e3 ? `${count / 1e3}k` : count),
+    title: logCounts ? "Count (log scale)" : "Count",
+    show: (count) => (count === 0.5 ? "" : count >= 1e6 ? `${count / 1e6}M` : count >= 1e3 ? `${count / 1e3}k` : count),
   };
 
   onWidthChange(element, () => {
-    const frame = plotFrame(element.clientWidth, height, x, y, { left: 36, top: marks.length ? 34 : 20 });
+    const frame = plotFrame(element.clientWidth, height, x, y, { left: 36, top: marks.length ? 38 : 22 });
     const pitch = (frame.right - frame.left) / counts.length;
     const bar = (count, bin) => {
       const top = Math.min(frame.toY(count), frame.bottom - 1.5);

@@ -7,7 +7,7 @@ function growTree(branch, parent = null) {
   const cell = { name: branch.name, us: branch.total_us, parent };
   const leaves = branch.nodes.map((index) => {
     const node = selection.byIndex.get(index);
-    return { name: node.op ?? node.name, us: node.mean_us ?? 0, parent: cell, node, nodes: [node], children: [] };
+    return { name: operatorName(node), us: node.mean_us ?? 0, parent: cell, node, nodes: [node], children: [] };
   });
   cell.own = leaves.map((leaf) => leaf.node);
   cell.children = [...branch.children.map((child) => growTree(child, cell)), ...leaves];

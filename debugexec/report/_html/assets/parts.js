@@ -36,13 +36,24 @@ function facts(pairs) {
   return html("dl", { class: "facts" }, withValues(pairs).map(line));
 }
 
+/** As `facts`, across a whole section. */
+const wideFacts = (pairs) => html("div", { class: "ruled flush" }, facts(pairs));
+
 /** Short [label, value] pairs, four abreast. */
 function figures(pairs) {
   const cell = ([label, value]) => html("div", {}, html("dt", {}, label), html("dd", {}, value));
   return html("dl", { class: "figures" }, withValues(pairs).map(cell));
 }
 
+/** The key to a chart's colours. Each entry is [class, text]. */
+function swatches(entries) {
+  const swatch = ([style, text]) => [svg("svg", { width: 16, height: 10 }, svg("rect", { class: style, x: 6, width: 10, height: 10, rx: 2 })), text];
+  return html("div", { class: "legend" }, entries.map(swatch));
+}
+
 const nodeTitle = (node) => node.main_layer ?? node.layers?.[0] ?? node.name;
+const operatorName = (node) =>
+  node.op?.replace(/^aten\.|\.default$/g, "") ?? node.name.replace(/^(tvmgen_[^_]+_)?fused?_(nn_)?/, "");
 const nodeCaption = (node) => `${node.index}  ${nodeTitle(node)}`;
 const nodeWords = (node) => [node.index, node.name, node.kernel, node.shape, ...(node.layers ?? [])].join(" ");
 

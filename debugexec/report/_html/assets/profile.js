@@ -20,9 +20,9 @@ function layersSection(data, tree, folded) {
   const title = data.named ? "Time by layer" : "Time by kernel";
   const frame = (...children) => section("layers", data.named ? "Layers" : "Kernels", children);
   if (!data.total_us) return frame(heading(title), absent("This run has no times to divide."));
-  const view = icicleView(tree);
+  const view = icicleView(folded);
   const foldable = JSON.stringify(data.tree) !== JSON.stringify(data.folded_tree);
-  const fold = html("input", { type: "checkbox", onchange: () => view.show(fold.checked ? folded : tree) });
+  const fold = html("input", { type: "checkbox", checked: true, onchange: () => view.show(fold.checked ? folded : tree) });
   return frame(
     heading(title, foldable && html("label", { class: "note" }, fold, " Join repeated blocks")),
     note(

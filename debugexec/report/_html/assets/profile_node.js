@@ -36,7 +36,6 @@ function timeBlock(node, data) {
 }
 
 function workBlock(node) {
-  const optional = (value, show) => (value == null ? null : show(value));
   return block(
     "Work",
     facts([
@@ -80,7 +79,7 @@ function outputBlock(node, output, position) {
 }
 
 function tirBlock(node, data) {
-  const kernel = data.kernels.find((known) => known.name === node.kernel);
+  const kernel = data.kernels.find(({ name }) => name === node.kernel);
   const why = kernel ? "Left out to keep the page small; the dump has it." : "Not known: only a model built by debugexec carries its TIR.";
   const element = block("TIR", kernel?.tir ? html("pre", { tabindex: 0 }, kernel.tir) : note(why));
   element.classList.add("whole");

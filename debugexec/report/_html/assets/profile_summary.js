@@ -9,11 +9,11 @@ function alarmBanner(data) {
 function profileTiles(data) {
   const timed = data.nodes.filter((node) => node.mean_us != null).length;
   const count = (timed < data.nodes.length ? `${whole(timed)} timed of ` : "") + counted(data.nodes.length, "node");
-  const { end_to_end_us: whole_us, gap_us: gap, memory_peak: peak } = data;
+  const { end_to_end_us: wholeUs, gap_us: gap, memory_peak: peak } = data;
   return tiles([
-    ["End to end", known(whole_us, duration), whole_us == null ? "not measured" : `mean of ${counted(data.end_to_end_samples, "sample")}`],
+    ["End to end", known(wholeUs, duration), wholeUs == null ? "not measured" : `mean of ${counted(data.end_to_end_samples, "sample")}`],
     ["Node sum", known(data.total_us, duration), count],
-    ["Gap", known(gap, duration), gap != null && whole_us ? `${percent((100 * gap) / whole_us)} of end to end` : "needs both times"],
+    ["Gap", known(gap, duration), gap != null && wholeUs ? `${percent((100 * gap) / wholeUs)} of end to end` : "needs both times"],
     peak?.live_bytes > 0 && ["Peak intermediates", byteSize(peak.live_bytes), showNodeButton(peak.index, `at node ${peak.index}`)],
   ]);
 }
@@ -29,7 +29,7 @@ function hottestBlock(data, tree) {
   const entry = ({ cell, us }) =>
     button(
       { class: "ranked", onclick: () => selection.choose(greatestBy(cell.own, (node) => node.mean_us ?? 0)) },
-      clippedPath(cellPath(cell)),
+      clippedPath(cellPath(cell) + (cell.own.length === 1 ? ` · ${operatorName(cell.own[0])}` : "")),
       html("span", { class: "muted" }, duration(us)),
       html("span", {}, percent((100 * us) / data.total_us)),
       meter(us / data.total_us),

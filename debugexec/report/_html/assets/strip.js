@@ -49,10 +49,12 @@ function stripChart({ name, nodes, value, y, describe, tone = () => "warm", mark
       const [from, to] = [frame.toX(first - 0.5), frame.toX(last - 0.5)];
       return svg("rect", { class: "window", x: from, y: top, width: Math.max(to - from, 2), height: bottom - top });
     };
+    const outline = (node) =>
+      svg("rect", { class: "cursor thin", x: centre(node) - barWidth / 2 - 1, y: top - 1, width: barWidth + 2, height: bottom - top + 2, rx: 2 });
     return {
       frame,
       pick: (pointerX) => tallest[Math.floor((pointerX - left) / pitch)],
-      cursor: (node) => [span?.() && shade(span()), line(centre(node), top, centre(node), bottom + 4, "cursor")],
+      cursor: (node) => [span?.() && shade(span()), outline(node)],
     };
   }
 
