@@ -1,0 +1,129 @@
+"""Matching an input dict to an operator's parameters, and giving its tensors values."""
+
+import inspect
+import numbers
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from tvm import relax
+
+from debugexec._capture.generated_inputs import SEED
+from debugexec._model import arrays, dtypes
+from debugexec._model.messages import listing, suggestion
+from debugexec._runtime import compat, tensors
+from debugexec.errors import InputError
+from debugexec.opperf import _inputs
+from debugexec.opperf._operators import Operator
+from debugexec.opperf._values import POSITIVE, Indices, Operand, Values
+
+_ONLY_EXPR = re.compile(r"(<class ')?[\w.]*\b(Expr|RelaxExpr|Var)('>)?( \| None)?")
+# Relax annotates these as expressions, and wants plain numbers.
+_NUMBER_NAMES = frozenset({"min", "max"}) | _inputs.ATTRIBUTE_NAMES
+
+
+def bind(operator: Operator, given: Mapping[str, Any], dtype: str) -> inspect.BoundArguments:
+    """The arguments, with an `Operand` in place of each tensor."""
+    signature = inspect.signature(operator.function)
+    kinds = {parameter.kind for parameter in signature.parameters.values()}
+    parameters = {
+        name: parameter
+        for name, parameter in signature.parameters.items()
+        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    }
+    named = _inputs.by_parameter(given, list(parameters))
+    required = [name for name, parameter in parameters.items() if parameter.default is parameter.empty]
+    known = [*parameters, *(named if inspect.Parameter.VAR_KEYWORD in kinds else ())]
+    check_names(operator, named, known, required)
+    values = {name: _argument(operator, name, value, parameters.get(name), dtype) for name, value in named.items()}
+    positional = [name for name, each in parameters.items() if each.kind is each.POSITIONAL_ONLY and name in values]
+    bound = signature.bind(*[values.pop(name) for name in positional], **values)
+    bound.apply_defaults()
+    return bound
+
+
+def check_names(operator: Operator, named: Mapping[str, Any], known: Sequence[str], required: Sequence[str]) -> None:
+    for name in named:
+        if name not in known:
+            close = suggestion(str(name), known)
+            raise InputError(f"{operator.name} has no parameter {name!r}.{close} It takes {listing(known, 12)}.")
+    if missing := [name for name in required if name not in named]:
+        example = dict(operator.entry.inputs[0]) if operator.entry else {missing[0]: (64, 64)}
+        raise InputError(f"{operator.name} needs {listing(missing)} in its input, as in {example}.")
+
+
+def _argument(operator: Operator, name: str, value: Any, parameter: inspect.Parameter | None, dtype: str) -> Any:
+    annotation = str(parameter.annotation) if parameter and parameter.annotation is not parameter.empty else ""
+    wants_tensor = bool(_ONLY_EXPR.fullmatch(annotation)) and name not in _NUMBER_NAMES
+    domain = _domain(operator, name)
+    if _inputs.is_array(value):
+        return operand(name, value, domain.dtype_for(dtype))
+    if wants_tensor and isinstance(value, numbers.Real):
+        return relax.const(value, domain.dtype_for(dtype))
+    has_default = parameter is not None and parameter.default is not parameter.empty and parameter.default is not None
+    is_attribute = name in _inputs.ATTRIBUTE_NAMES or has_default or ("int" in annotation and "Expr" not in annotation)
+    if isinstance(value, (tuple, list)) and (wants_tensor or not is_attribute):
+        if _inputs.is_shape(value):
+            return operand(name, value, domain.dtype_for(dtype))
+        if not wants_tensor and all(_inputs.is_shape(item) or _inputs.is_array(item) for item in value):
+            return [operand(name, item, domain.dtype_for(dtype)) for item in value]
+    if wants_tensor and value is not None and not isinstance(value, relax.Expr):
+        raise _not_a_tensor(name, value)
+    return value
+
+
+def operand(name: str, value: Any, dtype: str) -> Operand:
+    """From a shape or an array. Floats are converted to a float `dtype`; other arrays keep their own."""
+    if _inputs.is_array(value):
+        what = f"Input {name!r}"
+        array = arrays.fit(tensors.read(value) if compat.is_tensor(value) else value, None, None, what)
+        if dtypes.is_float(dtype) and dtypes.is_float(array.dtype.name):
+            array = arrays.fit(array, None, dtype, what)
+        return Operand(array.shape, array.dtype.name, array)
+    if not _inputs.is_shape(value) or any(size < 1 for size in value):
+        raise _not_a_tensor(name, value)
+    return Operand(tuple(map(int, value)), dtype)
+
+
+def _not_a_tensor(name: str, value: Any) -> InputError:
+    return InputError(f"{name!r} must be an array, or a shape of sizes from 1 up such as (64, 64), not {value!r}.")
+
+
+def _domain(operator: Operator, name: str) -> Values | Indices:
+    return operator.entry.values.get(name, Values()) if operator.entry else POSITIVE
+
+
+def operands(arguments: Mapping[str, Any]) -> Iterator[tuple[str, int | None, Operand]]:
+    """Each tensor, with its parameter and its position in that parameter's list."""
+    for name, value in arguments.items():
+        if isinstance(value, Operand):
+            yield name, None, value
+        elif isinstance(value, list):
+            yield from ((name, position, item) for position, item in enumerate(value) if isinstance(item, Operand))
+
+
+def fill(operator: Operator, arguments: Mapping[str, Any]) -> list[NDArray[Any]]:
+    """An array for each of `operands`."""
+    generator = np.random.default_rng(SEED)
+    filled = []
+    for name, position, tensor in operands(arguments):
+        domain, array = _domain(operator, name), tensor.array
+        if isinstance(domain, Indices):
+            limit = domain.limit(arguments, tensor, position)
+            if array is None:
+                array = np.asarray(generator.integers(0, limit, tensor.shape))
+            else:
+                _check_range(name, array, limit, arguments)
+        elif array is None:
+            array = domain.make(tensor, generator)
+        filled.append(array)
+    return filled
+
+
+def _check_range(name: str, indices: NDArray[Any], limit: Any, arguments: Mapping[str, Any]) -> None:
+    """TVM's kernels check no index, so a wrong one would take the user's process down."""
+    outside = ((indices >= limit) | (indices < -limit)) & (indices != arguments.get("ignore_index"))
+    if arguments.get("mode", "fast") == "fast" and outside.any():
+        raise InputError(f"{name!r} holds the index {indices[outside][0]}, and indices must be below {limit}.")

@@ -1,0 +1,157 @@
+"""An operator's backward pass as a function of its own.
+
+`relax.transform.Gradient` gives one function that runs the forward pass, reduces it to a scalar and then
+runs backward. It is cut in two here, so that nothing but the gradient's own work is timed.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import tvm
+from tvm import relax, topi
+
+from debugexec._model import dtypes
+from debugexec.opperf._values import Operand
+
+SAVED = "saved"
+
+
+class NoGradient(Exception):
+    """Its message completes "No gradient: ..."."""
+
+
+@dataclass(frozen=True)
+class Backward:
+    module: Any
+    """`main` takes the operator's inputs, the seeds and the saved values, and returns the gradient of each float
+    input. The function SAVED, where any value is, computes those from the operator's inputs."""
+    seeds: list[Operand]
+    """The gradient of each float output."""
+    saves_values: bool
+
+
+def differentiate(forward: Any) -> Backward:
+    module = relax.transform.DecomposeOpsForTraining()(forward.clone())
+    inputs = list(module["main"].params)
+    variables = [parameter for parameter in inputs if _is_float(parameter)]
+    if not variables:
+        raise NoGradient("it has no float input")
+    module["main"], seeds = _with_loss(module["main"])
+    try:
+        adjoint = relax.transform.Gradient("main", variables)(module)["main_adjoint"]
+    except Exception as error:
+        if lacking := re.search(r"FPrimalGradient has not been registered for (\S+)", str(error)):
+            raise NoGradient(f"TVM has none for {lacking[1]}") from None
+        if "call_tir" in str(error):
+            raise NoGradient("TVM has none for a TIR function") from None
+        raise
+    functions = _cut(adjoint, len(inputs))
+    kernels = {name: function for name, function in module.functions_items() if name.name_hint != "main"}
+    result = tvm.IRModule(kernels)
+    result.update(functions)
+    shapes = [Operand(tuple(map(int, seed.ty.shape)), str(seed.ty.dtype)) for seed in seeds]
+    return Backward(result, shapes, any(name.name_hint == SAVED for name in result.get_global_vars()))
+
+
+def _is_float(expression: Any) -> bool:
+    return isinstance(expression.ty, relax.TensorType) and dtypes.is_float(str(expression.ty.dtype))
+
+
+def _leaves(builder: Any, value: Any) -> Iterator[Any]:
+    if isinstance(value.ty, relax.TupleType):
+        for position in range(len(value.ty.fields)):
+            yield from _leaves(builder, builder.emit(relax.TupleGetItem(value, position)))
+    else:
+        yield value
+
+
+def _with_loss(function: Any) -> tuple[Any, list[Any]]:
+    """The sum of each output times its seed, so that the seed is that output's gradient."""
+    *bindings, last = function.body.blocks[0].bindings
+    builder = relax.BlockBuilder()
+    with builder.function("main"):
+        with builder.dataflow():
+            for binding in bindings:
+                builder.emit_normalized(binding)
+            outputs = list(filter(_is_float, _leaves(builder, builder.emit(last.value))))
+            if not outputs:
+                raise NoGradient("it has no float output")
+            if not all(isinstance(output.ty.shape, relax.ShapeExpr) for output in outputs):
+                raise NoGradient("its output's shape depends on the values")
+            seeds = [relax.Var(f"seed{position}", output.ty) for position, output in enumerate(outputs)]
+            first, *rest = (relax.op.sum(relax.op.multiply(*pair)) for pair in zip(outputs, seeds, strict=True))
+            loss = builder.emit_output(sum(rest, first))
+        builder.emit_func_output(loss, params=[*function.params, *seeds])
+    return builder.get()["main"], seeds
+
+
+def _cut(adjoint: Any, input_count: int) -> Any:
+    inputs, seeds = list(adjoint.params)[:input_count], list(adjoint.params)[input_count:]
+    loss, gradients = adjoint.body.body.fields
+    bindings = list(adjoint.body.blocks[0].bindings)
+    cut = 1 + next(position for position, binding in enumerate(bindings) if binding.var.same_as(loss))
+    backward = _needed([_unscaled(binding, seeds) for binding in bindings[cut:]], gradients.fields)
+    read = {variable for binding in backward for variable in relax.analysis.free_vars(binding.value)}
+    saved = [binding.var for binding in bindings[:cut] if binding.var in read]
+
+    builder = relax.BlockBuilder()
+    with builder.function("main"):
+        parameters = [*inputs, *seeds]
+        with builder.dataflow():
+            for variable in saved:
+                builder.emit_normalized(relax.VarBinding(variable, builder.normalize(_taken(variable.ty, parameters))))
+            outputs = _emit_gradients(builder, backward, gradients.fields, parameters)
+        builder.emit_func_output(outputs, params=parameters)
+    if saved:
+        with builder.function(SAVED, inputs):
+            with builder.dataflow():
+                for binding in _needed(bindings[:cut], saved):
+                    builder.emit_normalized(binding)
+                values = builder.emit_output([leaf for variable in saved for leaf in _leaves(builder, variable)])
+            builder.emit_func_output(values)
+    module = builder.get()
+    for name, function in module.functions_items():
+        if isinstance(function, relax.Function):  # no variable may belong to two functions
+            module[name] = relax.utils.copy_with_new_vars(function)
+    return relax.transform.CanonicalizeBindings()(module)
+
+
+def _unscaled(binding: Any, seeds: Sequence[Any]) -> Any:
+    """The loss's own backward pass multiplies each seed by ones. That is no part of the operator's."""
+    used = relax.analysis.free_vars(binding.value)
+    seed = next((seed for seed in seeds if any(seed.same_as(variable) for variable in used)), None)
+    return binding if seed is None else relax.VarBinding(binding.var, seed)
+
+
+def _needed(bindings: Sequence[Any], results: Sequence[Any]) -> list[Any]:
+    wanted, kept = set(results), []
+    for binding in reversed(bindings):
+        if binding.var in wanted:
+            kept.append(binding)
+            wanted.update(relax.analysis.free_vars(binding.value))
+    return kept[::-1]
+
+
+def _taken(kind: Any, parameters: list[Any]) -> Any:
+    """A value of this type, made of new parameters."""
+    if isinstance(kind, relax.TupleType):
+        return relax.Tuple([_taken(field, parameters) for field in kind.fields])
+    parameters.append(relax.Var(f"saved{len(parameters)}", kind))
+    return parameters[-1]
+
+
+def _emit_gradients(builder: Any, bindings: Sequence[Any], gradients: Sequence[Any], parameters: Sequence[Any]) -> Any:
+    """Each gradient gets a tensor of its own, so one that only passes its seed on, as `add`'s do, is a copy."""
+    aliases = {binding.var: binding.value for binding in bindings if isinstance(binding.value, relax.Var)}
+    for binding in bindings:
+        builder.emit_normalized(binding)
+    taken, outputs = set(parameters), []
+    for gradient in gradients:
+        source = gradient
+        while source in aliases:
+            source = aliases[source]
+        outputs.append(builder.emit_output(builder.call_te(topi.identity, source)) if source in taken else gradient)
+        taken.add(source)
+    return outputs

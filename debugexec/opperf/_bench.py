@@ -1,0 +1,143 @@
+"""Compiling and measuring operators on one device."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from debugexec._analysis import memory, roofline, statistics
+from debugexec._capture import conditions, progress
+from debugexec._capture.generated_inputs import SEED
+from debugexec._frontends.build import build
+from debugexec._frontends.cost import node_cost
+from debugexec._model.graph import Node
+from debugexec._model.messages import cause
+from debugexec._model.run import Provenance
+from debugexec._runtime import compat, connection, logs, remote_library, tensors
+from debugexec._runtime.compat import Device
+from debugexec._runtime.loading import load_program
+from debugexec._runtime.program import Observer, Program, Recording
+from debugexec.errors import DebugExecError, DeviceError, KernelError
+from debugexec.opperf import _backward, _operators, _results
+from debugexec.opperf._operators import Operator
+from debugexec.opperf._results import Method, Result
+from debugexec.opperf._timing import Calls, time_calls
+from debugexec.opperf._tracing import Traced, trace
+from debugexec.opperf._values import Values
+
+VIEW_NOTE = "Only a view: no kernel runs, and the time is the VM's call."
+
+
+class Bench:
+    """`build_options` are keyword arguments of `build`. Those that no operator could run with fail at once."""
+
+    def __init__(self, device: Device, method: Method, **build_options: Any) -> None:
+        self._device = device
+        self._method = method
+        self._build_options = build_options
+        with logs.quiet():
+            probe = trace(_operators.resolve("negative"), {"x": (2,)}, "float32")
+            program, _ = self._run(self._compile(probe.module), probe.arrays)
+        remote = connection.label(remote_library.session_of(device)) if compat.is_remote(device) else None
+        found = conditions.gather(program, Provenance(remote=remote), "none")
+        self._peak = found.peak
+        named = {role: _option_name(build_options.get(role)) for role in ("schedule", "pipeline")}
+        self.conditions = _results.conditions_record(found, method, **named)
+
+    def measure(self, operator: Operator, given: Mapping[str, Any]) -> Result:
+        try:
+            with logs.quiet(), connection.reporting_loss():
+                return self._measure(operator, given)
+        except DebugExecError:
+            raise
+        except Exception as error:
+            raise KernelError(f"{operator.name} raised {type(error).__name__}: {cause(error)}") from error
+
+    def _measure(self, operator: Operator, given: Mapping[str, Any]) -> Result:
+        progress.beat("building the operator")
+        traced = trace(operator, given, self._method.dtype)
+        program, recording = self._run(self._compile(traced.module), traced.arrays)
+        forward = time_calls(program, recording, self._method)
+        result = replace(
+            Result.start(operator.name, operator.category, given),
+            kernels=len(recording.nodes),
+            memory_allocated_bytes=_peak_bytes(recording),
+            notes=() if recording.nodes else (VIEW_NOTE,),
+        )
+        result = self._with_rates(result, program, recording, float(forward.us.mean()))
+        del program, recording  # the backward pass needs their memory
+        if not self._method.backward:
+            return _with_times(result, forward, None)
+        try:
+            program, recording = self.run_backward(traced)
+            backward = time_calls(program, recording, self._method)
+        except Exception as error:
+            if isinstance(error, DeviceError) or connection.loss(error):
+                raise
+            kind = "No gradient" if isinstance(error, _backward.NoGradient) else "The gradient failed"
+            note = f"{kind}: {cause(error).rstrip('.')}."
+            return _with_times(replace(result, notes=(*result.notes, note)), forward, None)
+        most = max(result.memory_allocated_bytes or 0, _peak_bytes(recording))
+        return _with_times(replace(result, memory_allocated_bytes=most), forward, backward)
+
+    def run_backward(self, traced: Traced) -> tuple[Program, Recording]:
+        """One run of the backward pass, on the values that the forward pass leaves."""
+        progress.beat("building the gradient")
+        backward = _backward.differentiate(traced.module)
+        built, generator = self._compile(backward.module), np.random.default_rng(SEED + 1)
+        seeds = [Values().make(seed, generator) for seed in backward.seeds]
+        saved = self._run(built, traced.arrays, _backward.SAVED)[1].outputs if backward.saves_values else []
+        return self._run(built, [*traced.arrays, *seeds, *map(tensors.read, saved)])
+
+    def _compile(self, module: Any) -> tuple[str, Any]:
+        progress.beat("compiling")
+        return build(module, **self._build_options)
+
+    def _run(
+        self, built: tuple[str, Any], arrays: Sequence[NDArray[Any]], entry: str = "main"
+    ) -> tuple[Program, Recording]:
+        program = load_program(*built, self._device, entry)
+        program.inputs.set(dict(enumerate(arrays)))
+        progress.beat("running the operator")
+        return program, program.walk(Observer())
+
+    def _with_rates(self, result: Result, program: Program, recording: Recording, mean_us: float) -> Result:
+        if not recording.nodes:
+            return result
+        kernels = program.info.kernels if program.info else {}
+        costs = [node_cost(kernels[n.kernel], n.args) if n.kernel in kernels else (None, None) for n in recording.nodes]
+        flops, touched = (None if None in column else sum(column) for column in zip(*costs, strict=True))
+        whole: Node = replace(recording.nodes[-1], flops=flops, bytes_touched=touched)
+        return replace(result, flops=flops, **roofline.place(whole, mean_us, self._peak)._asdict())
+
+
+def _option_name(option: Any) -> str | None:
+    return option if option is None or isinstance(option, str) else getattr(option, "__name__", "a pass")
+
+
+def _peak_bytes(recording: Recording) -> int:
+    return max(memory.live_bytes(recording.nodes, recording.output_sources), default=0)
+
+
+def _with_times(result: Result, forward: Calls, backward: Calls | None) -> Result:
+    def milliseconds(calls: Calls) -> tuple[float, ...]:
+        return tuple(np.round(calls.us / 1e3, 6).tolist())
+
+    both = statistics.describe(forward.us + backward.us if backward else forward.us)
+    return replace(
+        result,
+        avg_time_forward=float(forward.us.mean()) / 1e3,
+        avg_time_backward=float(backward.us.mean()) / 1e3 if backward else None,
+        avg_time=both.mean_us / 1e3,
+        p50_time=both.p50_us / 1e3,
+        p90_time=both.p90_us / 1e3,
+        p99_time=both.p99_us / 1e3,
+        samples=both.samples,
+        unsupported_percentiles=tuple(both.unsupported),
+        forward_method=forward.method,
+        backward_method=backward.method if backward else None,
+        forward_calls=milliseconds(forward),
+        backward_calls=milliseconds(backward) if backward else (),
+    )

@@ -1,0 +1,30 @@
+"""A device and a target that go together, where the user gave one, both or neither."""
+
+import json
+from typing import Any
+
+import tvm
+
+from debugexec._frontends.targets import parse_target
+from debugexec._runtime import compat, devices
+from debugexec._runtime.compat import Device
+from debugexec.errors import InputError
+
+
+def choose(device: Any, target: Any, session: Any = None) -> tuple[Device, Any]:
+    """`device` is a TVM device, a name such as "cuda:1", or None."""
+    target = None if target is None else parse_target(target)
+    if device is None or isinstance(device, str):
+        device = devices.choose(device, target and str(target), session)
+    if not compat.is_device(device):
+        raise InputError(f"ctx must be a TVM device such as tvm.cpu(), not {device!r}.")
+    devices.available(device)
+    kind = compat.device_type(device) % compat.SESSION_MASK
+    if target is None:
+        return device, parse_target("llvm") if kind == compat.CPU else tvm.target.Target.from_device(device)
+    if target.get_target_device_type() != kind:
+        raise InputError(
+            f"Code for the target {json.loads(str(target))['kind']} cannot run on {compat.device_label(device)}. "
+            "Give a target and a device of one kind, or only one of them."
+        )
+    return device, target
