@@ -19,6 +19,7 @@ from debugexec._model.graph import Node
 from debugexec._model.sites import flatten
 from debugexec._runtime import compat, tensors
 from debugexec._runtime.compat import Tensor
+from debugexec._runtime.debug_module_program import DebugModuleProgram
 from debugexec._runtime.inputs import Inputs
 from debugexec._runtime.program import Call, Observer, Program, Recording, StopWalk, restore
 from debugexec.errors import InputError
@@ -64,6 +65,8 @@ class Step:
 
 def steps(program: Program) -> Generator[Step, None, Recording]:
     """Closing the generator ends the walk."""
+    if isinstance(program, DebugModuleProgram):
+        raise InputError("A module from debug_create hides its kernels' arguments. Use create(graph, lib, device).")
     program.inputs.arguments()
     walker = _Walker(program)
     # A loop that is left open at exit must be ended while its thread can still run.
@@ -135,12 +138,7 @@ class _Walker(Observer):
 
     def before(self, call: Call) -> None:
         node = call.node
-        if call.function is None:  # a view: its input is its output, in another shape
-            source, memory = node.args[:1], call.outputs[:1]
-            self._inputs = [
-                tensors.duplicate(compat.view(tensor, arg.shape or (), arg.dtype or ""))
-                for arg, tensor in zip(source, memory, strict=False)
-            ]
+        if call.function is None:
             return
         # What a kernel overwrites is known only afterwards. Weights are large, and safe unless there is a sign.
         suspect = call.overwritten or node.kernel in self._in_place_kernels
@@ -153,6 +151,9 @@ class _Walker(Observer):
 
     def after(self, call: Call) -> None:
         inputs, self._inputs = self._inputs, []
+        if call.function is None:  # a view: its input is its output, in another shape
+            pairs = zip(call.node.args, call.outputs[:1], strict=False)
+            inputs = [tensors.duplicate(compat.view(view, arg.shape or (), arg.dtype or "")) for arg, view in pairs]
         self._events.put(Step(call.node, inputs, list(call.outputs)))
         self._wait_for_turn()
 
