@@ -1,5 +1,6 @@
 """What to do about a profile. Each rule speaks only where the dump holds its evidence."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Callable
@@ -9,17 +10,22 @@ import numpy as np
 
 from debugexec._analysis.rows import NodeRow
 from debugexec._analysis.summary import Summary
+from debugexec._model.graph import Node
 from debugexec._model.messages import counted
 from debugexec._model.units import duration, figure
 
 # Below this, a model's time is call overhead, and no schedule or target changes it.
 _SHORTEST_KERNEL_US = 20
 _WORTH_A_THREAD_US = 200
+_WORTH_A_THREAD_FLOPS = 1 << 19
+# One chain of scalar additions, each waiting for the last, stays below this on any processor.
+_SCALAR_GFLOPS = 4
 # For libraries that come without a description, TVM's kernel names are the evidence.
 _LAYOUT_NAME = re.compile(
     r"(tvmgen_\w+?_)?(fused?_)?((transpose|layout_transform|reshape|concatenate|split|strided_slice|"
     r"expand_dims|squeeze|broadcast_to|(nn_)?pad|__copy)\d*_?)+\d*"
 )
+_CONTRACTION_NAME = re.compile(r"(?:fused_)?(matmul|conv[123]d)\d*(?:$|_(?!transpose))")
 _ELEMENTWISE_NAME = re.compile(r"(tir_)?(add|subtract|multiply|divide|relu|sigmoid|tanh|erf|exp|sqrt|power)\d*")
 
 
@@ -56,10 +62,15 @@ def _portion(summary: Summary, rows: list[NodeRow], noun: str) -> str:
     return f"{summary.share(_time(rows)):.0f}% of the time is in {counted(len(rows), noun)}"
 
 
+def _lasts(row: NodeRow, microseconds: float) -> bool:
+    """By the median, so that one slow call does not make a kernel hot."""
+    return row.time is not None and row.time.p50_us >= microseconds
+
+
 def _contractions(summary: Summary) -> list[NodeRow]:
     if not summary.kernels:
         return []
-    return [row for row in summary.timed if row.mean_us >= _SHORTEST_KERNEL_US and _kind(summary, row) == "contraction"]
+    return [row for row in summary.timed if _lasts(row, _SHORTEST_KERNEL_US) and _kind(summary, row) == "contraction"]
 
 
 def _unscheduled(summary: Summary) -> Advice | None:
@@ -70,13 +81,56 @@ def _unscheduled(summary: Summary) -> Advice | None:
     ]
     if summary.share(_time(rows)) < 15:
         return None
-    evidence = f"{_portion(summary, rows, 'unscheduled matmul or convolution node')}"
+    evidence = _portion(summary, rows, "unscheduled matmul or convolution node")
     if all(row.node.flops for row in rows):
         evidence += f", at {figure(sum(row.node.flops or 0 for row in rows) / _time(rows) / 1e3)} GFLOP/s"
         if peak := summary.run.conditions.peak:
             evidence += f" of a possible {figure(peak.gflops)}"
     action = "Build with --schedule reorder (schedule='reorder'), which lets their loops vectorise, or tune them."
     return Advice("unscheduled", _time(rows), evidence + ".", action)
+
+
+def _flops_by_shape(node: Node) -> int:
+    """Of a float32 matmul or convolution that is known only by its name; 0 where the shapes are not such a kernel's."""
+    named = _CONTRACTION_NAME.match(node.kernel)
+    shapes = [arg.shape for arg in node.args if arg.shape and arg.role != "output"]
+    if not named or len(shapes) < 2 or [info.dtype for info in node.outputs] != ["float32"]:
+        return 0
+    (data, weight), result = shapes[:2], node.outputs[0].shape
+    if named[1] == "matmul":
+        summed = data[-1] if data[-1] == weight[-2:][0] else 0
+    else:
+        summed = math.prod(weight[1:]) if len(weight) == len(result) > 2 and weight[0] == result[1] else 0
+    return 2 * summed * math.prod(result)
+
+
+def _scalar_speed(summary: Summary) -> Advice | None:
+    """Without a description the loops cannot be seen, but their speed can. A remote device may simply be slow."""
+    conditions = summary.run.conditions
+    if summary.kernels or conditions.kind != "relax" or conditions.remote or conditions.device != "cpu:0":
+        return None
+    rows = [
+        row
+        for row in summary.timed
+        # By the fastest call, which a busy machine slows the least.
+        if row.time and _lasts(row, _SHORTEST_KERNEL_US)
+        if 0 < _flops_by_shape(row.node) < _SCALAR_GFLOPS * 1e3 * row.time.min_us
+    ]
+    # A matrix times a vector waits for memory, however well it is scheduled.
+    rows = [row for row in rows if _flops_by_shape(row.node) >= 4 * _largest_argument(row.node)]
+    if summary.share(_time(rows)) < 15:
+        return None
+    gflops = sum(_flops_by_shape(row.node) for row in rows) / _time(rows) / 1e3
+    evidence = (
+        f"{_portion(summary, rows, 'matmul or convolution node')}, at {figure(gflops)} GFLOP/s by their shapes, "
+        "which is the speed of unscheduled scalar loops."
+    )
+    action = "Build with debugexec build --target native --schedule reorder, which vectorises them, or tune them."
+    return Advice("unscheduled", _time(rows), evidence, action)
+
+
+def _largest_argument(node: Node) -> int:
+    return max(math.prod(arg.shape) for arg in node.args if arg.shape)
 
 
 def _single_thread(summary: Summary) -> Advice | None:
@@ -86,7 +140,9 @@ def _single_thread(summary: Summary) -> Advice | None:
     rows = [
         row
         for row in _contractions(summary)
-        if row.mean_us >= _WORTH_A_THREAD_US and summary.kernels[row.node.kernel].parallel is False
+        if _lasts(row, _WORTH_A_THREAD_US)
+        and (row.node.flops or math.inf) >= _WORTH_A_THREAD_FLOPS
+        and summary.kernels[row.node.kernel].parallel is False
     ]
     if summary.share(_time(rows)) < 25:
         return None
@@ -118,7 +174,7 @@ def _unfused(summary: Summary) -> Advice | None:
         for row in summary.timed
         if _kind(summary, row) == "elementwise" and any(readers[index] == 1 for index in row.node.producers)
     ]
-    if len(rows) < 2 or summary.share(_time(rows)) < 2:
+    if len(rows) < 2 or summary.share(_time(rows)) < 1:
         return None
     evidence = f"The build is unfused: {_portion(summary, rows, 'elementwise node')} that could join a producer."
     action = "Build with debugexec build, or pass relax_pipeline=relax.get_default_pipeline(target) to tvm.compile."
@@ -126,7 +182,7 @@ def _unfused(summary: Summary) -> Advice | None:
 
 
 def _layout(summary: Summary) -> Advice | None:
-    rows = [row for row in summary.timed if row.mean_us >= _SHORTEST_KERNEL_US and _kind(summary, row) == "layout"]
+    rows = [row for row in summary.timed if _lasts(row, _SHORTEST_KERNEL_US) and _kind(summary, row) == "layout"]
     if summary.share(_time(rows)) < 30:
         return None
     worst = max(rows, key=lambda row: row.mean_us).node
@@ -158,24 +214,45 @@ def _noise(summary: Summary) -> Advice | None:
         return None
     action = "Close other programs, raise --repeat, and trust p50 over the mean."
     excess = summary.total_us - sum(row.time.p50_us for row in summary.timed if row.time)
-    if summary.share(excess) >= 15:
+    # A shared machine's clock wanders by a fifth either way, which moves all nodes alike and misleads nobody.
+    if summary.share(excess) >= 25:
         evidence = f"The measurement was noisy: slow outliers make up {summary.share(excess):.0f}% of the node sum."
         return Advice("noisy", excess, evidence, action)
     if len(repeats[0]) < 3 or len(set(map(len, repeats))) > 1:
         return None
     low, high = np.percentile(np.sum(repeats, axis=0), [10, 90])
-    if high < 1.3 * low:
+    if high < 2 * low:
         return None
     evidence = f"The measurement was noisy: the node sum went from {duration(low)} to {duration(high)} between repeats."
     return Advice("noisy", float(high - low), evidence, action)
 
 
+def _peak_beaten(summary: Summary) -> Advice | None:
+    rows = [
+        row
+        for row in summary.timed
+        if (row.roofline.percent_of_peak or 0) > 125 and _lasts(row, _SHORTEST_KERNEL_US)
+        # The peak is of float32, and narrower types may have faster instructions.
+        if row.roofline.bound == "memory" or all(arg.dtype == "float32" for arg in row.node.args if arg.shape)
+    ]
+    if not rows:
+        return None
+    best = max(rows, key=lambda row: row.roofline.percent_of_peak or 0)
+    evidence = (
+        f"Node {best.node.index} ran at {best.roofline.percent_of_peak:.0f}% of the device's peak. Either that was "
+        "measured on a busy machine and every share of it is too high, or the compiler removed some of the node's work."
+    )
+    return Advice("peak-beaten", 0.0, evidence, "Profile again with DEBUGEXEC_PEAK=refresh.")
+
+
 _RULES: tuple[Callable[[Summary], Advice | None], ...] = (
     _unscheduled,
+    _scalar_speed,
     _single_thread,
     _vector_instructions,
     _unfused,
     _layout,
     _outside_kernels,
     _noise,
+    _peak_beaten,
 )

@@ -34,7 +34,16 @@ def compute_peak(node: Node, peak: Peak) -> float:
 
 
 def bandwidth_for(nbytes: int, peak: Peak) -> float:
-    """Data that could be in a cache is held to that cache's speed, so that the roof is never too low."""
-    levels = peak.bandwidths
-    start = max((i for i, level in enumerate(levels) if level.working_set_bytes <= nbytes), default=0)
-    return max((level.gb_per_s for level in levels[start:]), default=0.0)
+    """Data that could be in a cache, wholly or in part, is held to that cache's speed, so the roof is never too low."""
+    whole = rate = nanoseconds = 0.0
+    placed = 0
+    for level in peak.bandwidths:
+        if level.gb_per_s <= 0:
+            return 0.0
+        size, rate = level.working_set_bytes, level.gb_per_s
+        whole = rate if size <= nbytes else max(whole, rate)
+        # The fastest memory is filled first, and each next one takes what is left.
+        portion = max(min(size, nbytes) - placed, 0)
+        nanoseconds += portion / rate
+        placed += portion
+    return max(whole, nbytes / (nanoseconds + (nbytes - placed) / rate)) if rate and nbytes > 0 else whole

@@ -137,11 +137,11 @@ class _Probe:
 
 
 def working_sets(processor: Processor) -> list[int]:
-    """Doubling while a core's own caches matter, then in fours, to four times the last cache."""
+    """Doubling, and at last in fours, up to four times the last cache."""
     largest = min(max(4 * processor.cache_bytes, _LARGEST_BYTES[0]), _LARGEST_BYTES[1])
     sizes = [_SMALLEST_BYTES]
     while sizes[-1] < largest:
-        sizes.append(min(sizes[-1] * (2 if sizes[-1] < 1 << 23 else 4), largest))
+        sizes.append(min(sizes[-1] * (2 if sizes[-1] < 1 << 26 else 4), largest))
     return sizes
 
 
@@ -180,7 +180,7 @@ def measure(device: compat.Device, processor: Processor, threads: int) -> tuple[
             progress.beat("measuring the device's peak", expected_s=10)
             for each in compute:
                 each.sample(_SWEEP_S / 2 / len(sizes) * (1 if each is compute[-1] else 0.2))
-            for each in level if size <= 1 << 25 or sweep == 1 else ():
+            for each in level if size <= 1 << 24 or sweep == 1 else ():
                 each.sample(_SWEEP_S / 2 / len(probes))
     bandwidths = tuple(Bandwidth(size, max(each.best for each in level)) for size, level in streaming.items())
     method = f"best of {len(compute[-1].rates)} runs of {vectors.name} float32 multiply-adds, and of streaming kernels"

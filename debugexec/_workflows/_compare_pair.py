@@ -8,6 +8,7 @@ import itertools
 import math
 import os
 import select
+import sys
 import tempfile
 import threading
 import time
@@ -28,7 +29,7 @@ from debugexec._model import dtypes
 from debugexec._model.timing import Settings, Timing, TimingMode
 from debugexec._runtime import connection
 from debugexec._runtime.connection import RemoteSpec
-from debugexec.errors import DebugExecError
+from debugexec.errors import DebugExecError, DeviceError, KernelError
 
 if TYPE_CHECKING:
     from debugexec._runtime.program import Program, Recording
@@ -36,8 +37,6 @@ if TYPE_CHECKING:
 _TURN_US = 4000
 _CALLS_A_TURN = (3, 200)
 _POLL_S = 0.05
-# Without its compiler, TVM imports in less than half the time.
-_RUNTIME_ONLY = {"TVM_USE_RUNTIME_LIB": "1"}
 
 
 @dataclass(frozen=True)
@@ -56,24 +55,33 @@ class Side:
 
 
 class Pairs:
+    """Processes start lean, without TVM's compiler and ml_dtypes, which are most of its import time.
+
+    A few models need them: some operators are Python functions of the compiler. Those fail lean, and start again.
+    """
+
     def __init__(self) -> None:
-        self._runtime_only = True
+        self._lean = True
 
     def run(self, sides: Sequence[Side]) -> list[ProcessTimes]:
         """In the order given."""
         if sides[0].remote:  # a server has one session at a time
-            return [_supervised(side, None, runtime_only=False) for side in sides]  # type: ignore[misc]
-        found = _together(sides, self._runtime_only)
+            found = [_supervised(side, None, self._lean) for side in sides]
+        else:
+            found = _together(sides, self._lean)
+        if None in found and self._lean:
+            self._lean = False
+            return self.run(sides)
         if None in found:
-            self._runtime_only = False
-            found = _together(sides, runtime_only=False)
-        return found  # type: ignore[return-value]
+            raise KernelError("A process of the comparison ended before its first turn. Run it again.")
+        return [times for times in found if times]
 
 
-def _supervised(side: Side, pipes: tuple[Path, Path] | None, runtime_only: bool) -> ProcessTimes | None:
-    environment = _RUNTIME_ONLY if runtime_only else None
+def _supervised(side: Side, pipes: tuple[Path, Path] | None, lean: bool) -> ProcessTimes | None:
+    # Timing a remote kernel takes the compiler.
+    environment = {"TVM_USE_RUNTIME_LIB": "1"} if lean and not side.remote else None
     try:
-        return supervise(_time_here, side, pipes, runtime_only, timeout=side.timeout, environment=environment)
+        return supervise(_time_here, side, pipes, lean, timeout=side.timeout, environment=environment)
     except DebugExecError as error:
         error.args = (f"{side.label}: {error}",)
         raise
@@ -82,7 +90,7 @@ def _supervised(side: Side, pipes: tuple[Path, Path] | None, runtime_only: bool)
 class _Player:
     """The parent's hold on one process. A byte on `go` starts a turn, and one on `done` ends it."""
 
-    def __init__(self, side: Side, stem: Path, runtime_only: bool) -> None:
+    def __init__(self, side: Side, stem: Path, lean: bool) -> None:
         pipes = stem.with_suffix(".go"), stem.with_suffix(".done")
         for pipe in pipes:
             os.mkfifo(pipe)
@@ -91,7 +99,7 @@ class _Player:
 
         def watch() -> None:
             try:
-                self.outcome.set_result(_supervised(side, pipes, runtime_only))
+                self.outcome.set_result(_supervised(side, pipes, lean))
             except BaseException as error:
                 self.outcome.set_exception(error)
 
@@ -113,10 +121,10 @@ class _Player:
         os.close(self._done)
 
 
-def _together(sides: Sequence[Side], runtime_only: bool) -> list[ProcessTimes | None]:
+def _together(sides: Sequence[Side], lean: bool) -> list[ProcessTimes | None]:
     with tempfile.TemporaryDirectory(prefix="debugexec-") as folder, contextlib.ExitStack() as stack:
         players = [
-            stack.enter_context(contextlib.closing(_Player(side, Path(folder, str(position)), runtime_only)))
+            stack.enter_context(contextlib.closing(_Player(side, Path(folder, str(position)), lean)))
             for position, side in enumerate(sides)
         ]
         alive = all([player.wait() for player in players])  # noqa: C419 - each is waited for
@@ -149,13 +157,15 @@ def _turns(pipes: tuple[Path, Path] | None, seconds: float) -> Iterator[None]:
             yield
 
 
-def _time_here(side: Side, pipes: tuple[Path, Path] | None, runtime_only: bool) -> ProcessTimes | None:
-    """None if it had no turn, or if it may need all of TVM: some operators are Python functions of its compiler."""
+def _time_here(side: Side, pipes: tuple[Path, Path] | None, lean: bool) -> ProcessTimes | None:
+    """None if it had no turn, or failed while lean."""
+    if lean:
+        sys.modules.setdefault("ml_dtypes", None)  # type: ignore[arg-type]
     try:
         with connection.reporting_loss():
             return _time(side, pipes)
-    except Exception:
-        if runtime_only:
+    except Exception as error:
+        if lean and not isinstance(error, DeviceError):
             return None
         raise
 
