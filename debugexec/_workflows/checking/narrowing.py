@@ -1,68 +1,20 @@
 """From a wrong tensor to the one source node at fault, by compiling pieces of the model."""
 
 from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from debugexec._analysis.closeness import Array
 from debugexec._analysis.divergence import Cause
-from debugexec._frontends.build import build
-from debugexec._frontends.reference.framework import Framework, Operation, Values
+from debugexec._frontends.reference.framework import Operation
 from debugexec._frontends.reference.run import Reference, operands
 from debugexec._model.messages import listing
-from debugexec._runtime import compat, logs, tensors
-from debugexec._runtime.loading import load_program
-from debugexec._runtime.program import Observer
+from debugexec._workflows.checking.pieces import Piece, PieceCompiler, Recipe
 from debugexec._workflows.checking.rounding import Judge
-from debugexec.errors import DumpError
 
 # Shrinking costs a build for each operation.
 _MOST_TO_SHRINK = 16
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """How to compile a piece as the model was compiled."""
-
-    options: dict[str, Any]
-    device: Any
-    is_exact: bool
-    """False where the build had passes of the user's, which are not at hand."""
-
-
-@dataclass(frozen=True)
-class Piece:
-    """Some operations, compiled on their own and run on the reference's values."""
-
-    operations: Sequence[Operation]
-    model: Any
-    inputs: Values
-    actual: Values
-    expected: Values
-
-    def save(self, framework: Framework, folder: Path) -> Path:
-        path = folder / f"model{framework.suffix}"
-        try:
-            folder.mkdir()
-            framework.save(self.model, path)
-            for name in ("inputs", "expected", "actual"):
-                _save_arrays(folder / f"{name}.npz", getattr(self, name))
-        except OSError as error:
-            raise DumpError(f"Cannot write the reproducer in {folder}: {error.strerror}.") from None
-        return path
-
-
-def _save_arrays(path: Path, arrays: Values) -> None:
-    """np.savez would take a tensor called "file" for its own argument."""
-    import zipfile
-
-    with zipfile.ZipFile(path, "x") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array)
+_WRONG_ALONE = "It is wrong even when compiled alone and given the reference's inputs, so this is not rounding."
 
 
 @dataclass(frozen=True)
@@ -71,7 +23,7 @@ class Fault:
     explanation: str
     culprit: Operation | None = None
     piece: Piece | None = None
-    suspects: Sequence[Operation] = field(default_factory=list)
+    suspects: Sequence[Operation] = ()
 
 
 class Narrower:
@@ -79,7 +31,7 @@ class Narrower:
 
     def __init__(self, reference: Reference, judge: Judge, recipe: Recipe, trusted: Container[str]) -> None:
         self._reference = reference
-        self._framework = reference.framework
+        self._compiler = PieceCompiler(reference, recipe)
         self._judge = judge
         self._recipe = recipe
         self._trusted = trusted
@@ -101,22 +53,23 @@ class Narrower:
             right_when_apart |= self._is_right(piece, name, region)
         if unconfirmed:
             return self._blame(*unconfirmed)
-        alone = (self._shown_by([operation]) for operation in region if not right_when_apart)
-        if piece_alone := next(filter(None, alone), None) if len(region) <= _MOST_TO_SHRINK else None:
-            return self._blame(piece_alone.operations[0], piece_alone)
+        if not right_when_apart:  # no build of the whole region worked, but one of a single operation may
+            for operation in region[-_MOST_TO_SHRINK:]:
+                if alone := self._shown_by([operation]):
+                    return Fault("operator", _WRONG_ALONE, operation, alone)
         return self._of_no_single_operation(region, right_when_apart, is_fused)
 
     def _opened_up(self, name: str, region: list[Operation]) -> Iterator[tuple[list[Operation], Piece]]:
         """Ever larger builds that hold the region. Each of its tensors is an output, so none is fused away."""
         wider = self._reference.region(name, self._trusted, constants=True)
         for operations in [region, wider] if wider != region else [region]:
-            if operations and (piece := self._compile(operations, self._tensors(operations))):
+            if operations and (piece := self._compiler.compile(operations, self._tensors(operations))):
                 yield operations, piece
         # A pass may treat a node by its place in the model, and symbolic shapes are only found there.
         if self._recipe.is_exact and region:
             read = [each for each in operands(region) if self._reference.has_tensor(each)]
             read = [each for each in read if not self._reference.is_constant(each)]
-            if piece := self._compile_whole(read + self._tensors(region)):
+            if piece := self._compiler.compile_whole(read + self._tensors(region)):
                 yield region, piece
 
     def _tensors(self, operations: Sequence[Operation]) -> list[str]:
@@ -127,8 +80,8 @@ class Narrower:
         given = dict(piece.actual)
         for operation in operations:
             own = {name: given[name] for name in operation.inputs if name in given}
-            own = {name: _typed_like(value, piece.expected.get(name)) for name, value in own.items()}
             try:
+                own = {name: _typed_like(value, piece.expected.get(name)) for name, value in own.items()}
                 expected = self._reference.evaluate([operation], own)
             except Exception:  # its inputs were wrong already
                 return None
@@ -143,8 +96,7 @@ class Narrower:
 
     def _blame(self, culprit: Operation, context: Piece) -> Fault:
         if piece := self._shown_by([culprit]):
-            text = "It is wrong even when compiled alone and given the reference's inputs, so this is not rounding."
-            return Fault("operator", text, culprit, piece)
+            return Fault("operator", _WRONG_ALONE, culprit, piece)
         text = "It is wrong for the inputs that it gets in the model, but a model of it alone does not show that."
         return Fault("context", text, culprit, context)
 
@@ -179,52 +131,12 @@ class Narrower:
 
     def _shown_by(self, operations: Sequence[Operation]) -> Piece | None:
         """The piece, if the last operation's results are wrong in it."""
-        piece = self._compile(operations, self._tensors(operations[-1:]))
+        piece = self._compiler.compile(operations, self._tensors(operations[-1:]))
         return piece if piece and not all(self._is_right(piece, name, operations) for name in piece.actual) else None
 
     def _is_right(self, piece: Piece, name: str, operations: Sequence[Operation]) -> bool:
         actual, expected = piece.actual[name], piece.expected[name]
         return not _misshapen(actual, expected) and self._judge.is_right(actual, expected, name, operations)
-
-    def _compile(self, operations: Sequence[Operation], outputs: list[str]) -> Piece | None:
-        reference = self._reference
-        given, expected = reference.values(operands(operations)), reference.values(outputs)
-        inputs = {
-            name: given.pop(name)
-            for name in list(given)
-            if reference.has_tensor(name) and not reference.is_constant(name)
-        }
-        options = {key: value for key, value in self._recipe.options.items() if key != "input_shapes"}
-        try:
-            model = self._framework.part(operations, inputs, given, expected)
-            return Piece(operations, model, inputs, self._run(model, options, inputs, outputs), expected)
-        except Exception:  # TVM, or a pass written for the whole model, cannot take this piece
-            return None
-
-    def _compile_whole(self, outputs: list[str]) -> Piece | None:
-        framework = self._framework
-        inputs, expected = self._reference.values(framework.inputs), self._reference.values(outputs)
-        added = {name: value for name, value in expected.items() if name not in framework.outputs}
-        if (model := framework.exposing(added)) is None:
-            return self._compile(framework.operations, [*framework.outputs, *added])
-        try:
-            actual = self._run(model, self._recipe.options, inputs, [*framework.outputs, *added])
-        except Exception:  # as for a piece
-            return None
-        return Piece(framework.operations, model, inputs, {name: actual[name] for name in expected}, expected)
-
-    def _run(self, model: Any, options: dict[str, Any], inputs: Values, outputs: list[str]) -> dict[str, Array]:
-        with logs.quiet():
-            program = load_program(*build(model, **options), self._recipe.device)
-        program.inputs.set(dict(enumerate(inputs.values())))
-        return dict(zip(outputs, map(as_array, program.walk(Observer()).outputs), strict=True))
-
-
-def as_array(output: Any) -> Array:
-    """A model may also return a shape or a number."""
-    if compat.is_tensor(output):
-        return tensors.read(output)
-    return np.array(tuple(output), np.int64) if isinstance(output, compat.Shape) else np.asarray(output)
 
 
 def _misshapen(actual: Array, expected: Array) -> bool:

@@ -1,5 +1,6 @@
 """Holding a run against its reference, and finding the first node that is wrong by itself."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +19,8 @@ from debugexec._model import dtypes
 from debugexec._model.graph import Node
 from debugexec._runtime import tensors
 from debugexec._runtime.program import Call, Program
-from debugexec._workflows.checking.narrowing import Fault, Narrower, Recipe, as_array
+from debugexec._workflows.checking.narrowing import Fault, Narrower
+from debugexec._workflows.checking.pieces import Recipe, as_array
 from debugexec._workflows.checking.rounding import Judge
 
 
@@ -74,7 +76,7 @@ class Search:
         suspects = [probe for probe in self._probes if not probe.errors.agrees]
         if not suspects:
             return
-        corrector = _Corrector(self._reference, self._rerun_values, suspects)
+        corrector = _Corrector(self._reference, self._rerun_values, self._probes)
         outputs = self._program.walk(corrector).outputs
         progress.beat("judging the suspects", expected_s=None)
         self._trusted = corrector.corrected
@@ -84,19 +86,16 @@ class Search:
             elif probe not in self._rerun_values:  # the reference's values led down another branch
                 probe.status = "inherited"
                 continue
-            actual, expected = self._rerun_values[probe], self._reference.value(probe.tensor)
-            own = (
-                self._measure_output(actual, probe.tensor)
-                if probe.is_model_output
-                else self._judge.measure(actual, expected)
-            )
-            right = own.agrees or (
-                not own.shapes
-                and self._judge.is_right(
-                    actual, expected, probe.tensor, self._reference.region(probe.tensor, self._trusted)
-                )
-            )
-            probe.own_errors, probe.status = own, "rounding" if right else "diverged"
+            self._judge_rerun(probe)
+
+    def _judge_rerun(self, probe: Probe) -> None:
+        name = probe.tensor
+        actual, expected = self._rerun_values[probe], self._reference.value(name)
+        own = self._measure_output(actual, name) if probe.is_model_output else self._judge.measure(actual, expected)
+        right = own.agrees
+        if not right and not own.shapes:
+            right = self._judge.is_right(actual, expected, name, self._reference.region(name, self._trusted))
+        probe.own_errors, probe.status = own, "rounding" if right else "diverged"
 
     def first_divergence(self, recipe: Recipe, folder: Path | None) -> Divergence | None:
         progress.beat("narrowing the fault", expected_s=None)
@@ -177,18 +176,22 @@ class Search:
 class _Corrector(Announcer):
     """Keeps each suspect's output, and puts the reference's in the place of every output that has one."""
 
-    def __init__(self, reference: Reference, kept: Spill, suspects: list[Probe]) -> None:
+    def __init__(self, reference: Reference, kept: Spill, probes: list[Probe]) -> None:
         self.corrected: set[str] = set()
         self._reference = reference
         self._kept = kept
-        self._suspects = {probe.tensor: probe for probe in suspects if not probe.is_model_output}
+        # A tensor and its reshaped copy share a name, and node indices shift where a branch goes the other way.
+        self._ahead: dict[str, list[Probe]] = defaultdict(list)
+        for probe in reversed(probes):
+            if not probe.is_model_output:
+                self._ahead[probe.tensor].append(probe)
 
     def after(self, call: Call) -> None:
         for tensor, info in zip(call.outputs, call.node.outputs, strict=True):
             if info.name and self._reference.has_tensor(info.name):
                 progress.beat("correcting tensors", expected_s=info.nbytes / 1e7)
-                if info.name in self._suspects:
-                    self._kept[self._suspects[info.name]] = tensors.read(tensor, borrow=True)
+                if self._ahead[info.name] and not (probe := self._ahead[info.name].pop()).errors.agrees:
+                    self._kept[probe] = tensors.read(tensor, borrow=True)
                 expected = self._reference.value(info.name)
                 if expected.size == np.prod(info.shape):
                     tensors.write(tensor, expected.astype(dtypes.numpy_dtype(info.dtype), copy=False))

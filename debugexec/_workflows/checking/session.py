@@ -14,7 +14,7 @@ from debugexec._frontends.reference.framework import Operation
 from debugexec._frontends.reference.run import Reference
 from debugexec._frontends.reference.spill import Spill
 from debugexec._model.messages import listing
-from debugexec._workflows.checking.narrowing import as_array
+from debugexec._workflows.checking.pieces import as_array
 from debugexec._workflows.checking.rounding import Judge
 from debugexec._workflows.checking.search import Search
 from debugexec._workflows.checking.subject import Subject

@@ -14,7 +14,7 @@ from debugexec._model.build_info import BuildInfo, file_sha256
 from debugexec._model.run import Provenance
 from debugexec._runtime import devices, loading, logs
 from debugexec._runtime.program import Program
-from debugexec._workflows.checking.narrowing import Recipe
+from debugexec._workflows.checking.pieces import Recipe
 from debugexec._workflows.checking.source_file import find_source, is_library
 from debugexec.errors import InputError
 

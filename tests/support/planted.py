@@ -1,0 +1,67 @@
+"""Passes that make TVM compile something wrong."""
+
+import numpy as np
+import tvm
+import tvm_ffi
+from tvm import relax
+
+
+def offset(amount):
+    return lambda call: relax.op.add(call, relax.const(amount, str(call.ty.dtype)))
+
+
+def one_element(value):
+    """Adds `value` to the last element alone."""
+
+    def change(call):
+        addend = np.zeros([int(size) for size in call.ty.shape], str(call.ty.dtype))
+        addend.flat[-1] = value
+        return relax.op.add(call, relax.const(addend, addend.dtype.name))
+
+    return change
+
+
+def in_operator(name, change, only=None):
+    """A pipeline in which `change` is applied to the calls of `relax.<name>`, or `only` to the nth of them."""
+
+    def pipeline(module):
+        seen = []
+
+        @relax.expr_functor.mutator
+        class Planter(relax.PyExprMutator):
+            def visit_call_(self, call):
+                call = self.builder_.normalize(self.visit_expr_post_order(call))
+                if getattr(call.op, "name", None) != f"relax.{name}":
+                    return call
+                seen.append(call)
+                return change(call) if only in (None, len(seen) - 1) else call
+
+        module["main"] = Planter(module).visit_expr(module["main"])
+        module = relax.transform.DecomposeOpsForInference()(module)
+        return relax.get_default_pipeline(tvm.target.Target("llvm"))(module)
+
+    return pipeline
+
+
+def in_kernels(is_chosen, amount):
+    """A schedule that adds `amount` to all that the kernels with a chosen name write to their last argument."""
+
+    def schedule(module):
+        for name, function in module.functions_items():
+            if isinstance(function, tvm.tirx.PrimFunc) and is_chosen(name.name_hint):
+                module[name] = _with_offset(function, amount)
+        return module
+
+    return schedule
+
+
+def _with_offset(function, amount):
+    last = function.params[-1]
+    output = getattr(function, "buffer_map", {}).get(last, last)
+
+    def change(store):
+        if not store.buffer.same_as(output):
+            return store
+        return tvm.tirx.BufferStore(store.buffer, store.value + amount, store.indices)
+
+    return function.with_body(tvm_ffi.structural_map(function.body, (tvm.tirx.BufferStore, change)))
