@@ -46,11 +46,9 @@ def profile_page(summary: Summary) -> str:
     return page.render(title, alarms + _prose.headline(summary) + data["footnotes"], data, _SCRIPTS)
 
 
-def graph_details(node: Node) -> Record:
-    """What the dataflow view needs of a node."""
+def _main_op(node: Node) -> str | None:
     main = layers.main_layer(node)
-    op = next((op for layer, op in zip(node.layers, node.ops, strict=False) if layer == main), None)
-    return {"main_layer": main, "op": op, "producers": node.producers}
+    return next((op for layer, op in zip(node.layers, node.ops, strict=False) if layer == main), None)
 
 
 def _node_details(row: NodeRow, tensors: histograms.TensorHistograms) -> Record:
@@ -66,7 +64,8 @@ def _node_details(row: NodeRow, tensors: histograms.TensorHistograms) -> Record:
         for output, info in enumerate(node.outputs)
     ]
     return {
-        **graph_details(node),
+        "op": _main_op(node),
+        "producers": node.producers,
         "reads": [_argument(arg) for arg in node.args if arg.role != "output"],
         "outputs": outputs,
         "histogram": row.timing and row.time and histograms.of_samples(row.timing.samples_us, row.time),

@@ -73,7 +73,7 @@ function selectableChart({ name, height, items, draw, describe }) {
     style: { height: `${height}px` },
     tabindex: 0,
     role: "group",
-    "aria-label": `${name}. The left and right arrows select a node.`,
+    "aria-label": `${name}. The left and right arrows select a ${selection.noun}.`,
     onkeydown: (event) => selection.step(event, items),
     onclick: (event) => under(event) && selection.choose(under(event)),
     onpointermove: (event) => (under(event) ? tooltip.show(event, describe(under(event))) : tooltip.hide()),

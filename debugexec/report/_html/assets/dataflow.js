@@ -1,6 +1,6 @@
 // The graph in execution order. Each result keeps to a lane until its last reader, so no layout is searched for.
 
-const FLOW = { pitch: 74, laneHeight: 30, lanes: 8, top: 26, footer: 44 };
+const FLOW = { leastPitch: 74, laneHeight: 30, lanes: 8, top: 26, footer: 44 };
 
 /** Gives each node `sources` and `readers`, from the indices in `producers`. */
 function linkNodes(nodes) {
@@ -39,6 +39,8 @@ function dataflowView({ nodes, heat, caption, describe, onMove }) {
   const places = assignLanes(nodes);
   const laneCount = greatest([...places.values()].map((place) => place.lane)) + 1;
   const height = FLOW.top + (laneCount - 0.5) * FLOW.laneHeight + FLOW.footer;
+  let pitch = FLOW.leastPitch;
+  const track = html("div");
   const picture = svg("svg", { height, "aria-hidden": "true" });
   const element = html(
     "div",
@@ -50,17 +52,17 @@ function dataflowView({ nodes, heat, caption, describe, onMove }) {
       onkeydown: (event) => selection.step(event, nodes),
       onscroll: draw,
     },
-    html("div", { style: { width: `${nodes.length * FLOW.pitch}px` } }, picture),
+    setChildren(track, picture),
   );
-  const toX = (position) => (position + 0.5) * FLOW.pitch - element.scrollLeft;
+  const toX = (position) => (position + 0.5) * pitch - element.scrollLeft;
   const toY = (node) => FLOW.top + places.get(node).lane * FLOW.laneHeight;
-  const span = () => [element.scrollLeft, element.scrollLeft + element.clientWidth].map((x) => x / FLOW.pitch);
+  const span = () => [element.scrollLeft, element.scrollLeft + element.clientWidth].map((x) => x / pitch);
 
   function edge(source, reader, near) {
     const [from, to] = [places.get(source), places.get(reader)];
     const [startY, endY, endX] = [toY(source), toY(reader), toX(to.position)];
-    const [turn, middle] = [endX - FLOW.pitch + 14, endX - FLOW.pitch / 2];
-    const onScreen = (x) => clamp(x, -FLOW.pitch, element.clientWidth + FLOW.pitch);
+    const [turn, middle] = [endX - FLOW.leastPitch + 14, endX - FLOW.leastPitch / 2];
+    const onScreen = (x) => clamp(x, -pitch, element.clientWidth + pitch);
     const cut = to.position > from.until;
     const d = cut
       ? `M${middle - 6},${endY - 18}Q${middle},${endY} ${endX},${endY}`
@@ -78,6 +80,7 @@ function dataflowView({ nodes, heat, caption, describe, onMove }) {
   function column(node) {
     const x = toX(places.get(node).position);
     const name = [...operatorName(node)];
+    const room = Math.floor(pitch / 7.3);
     return svg(
       "g",
       {
@@ -86,8 +89,8 @@ function dataflowView({ nodes, heat, caption, describe, onMove }) {
         onclick: () => selection.choose(node),
         ...tooltip.on(() => describe(node)),
       },
-      svg("rect", { class: "column", x: x - FLOW.pitch / 2, width: FLOW.pitch, height }),
-      label(x, height - 24, name.length > 10 ? `${name.slice(0, 8).join("")}…` : name.join(""), "middle", "strong"),
+      svg("rect", { class: "column", x: x - pitch / 2, width: pitch, height }),
+      label(x, height - 24, name.length > room ? `${name.slice(0, room - 2).join("")}…` : name.join(""), "middle", "strong"),
       label(x, height - 9, caption(node)),
     );
   }
@@ -106,7 +109,7 @@ function dataflowView({ nodes, heat, caption, describe, onMove }) {
     const shown = nodes.slice(Math.max(Math.floor(first) - 1, 0), Math.ceil(last) + 1);
     const passing = nodes.filter((node) => places.get(node).position < last && places.get(node).until > first);
     const current = selection.current;
-    picture.setAttribute("width", Math.min(element.clientWidth, nodes.length * FLOW.pitch));
+    picture.setAttribute("width", Math.min(element.clientWidth, nodes.length * pitch));
     const over = [
       passing.map(lane),
       shown.map((node) => node.sources.map((source) => edge(source, node))),
@@ -119,12 +122,16 @@ function dataflowView({ nodes, heat, caption, describe, onMove }) {
   }
 
   function reveal() {
-    const x = selection.current ? toX(places.get(selection.current).position) : FLOW.pitch;
-    if (x < FLOW.pitch || x > element.clientWidth - FLOW.pitch) element.scrollLeft += x - element.clientWidth / 2;
+    const x = selection.current ? toX(places.get(selection.current).position) : pitch;
+    if (x < pitch || x > element.clientWidth - pitch) element.scrollLeft += x - element.clientWidth / 2;
     draw();
   }
 
-  onWidthChange(element, reveal);
+  onWidthChange(element, () => {
+    pitch = Math.max(FLOW.leastPitch, Math.floor(element.clientWidth / nodes.length));
+    track.style.width = `${nodes.length * pitch}px`;
+    reveal();
+  });
   selection.watch(reveal);
   const scrolls = () => element.scrollWidth > element.clientWidth;
   return { element, span: () => scrolls() && span(), crowded: [...places.values()].some((place) => place.cut) };

@@ -18,7 +18,7 @@ function divergenceTiles(data) {
 function divergenceSummary(data) {
   const first = data.first_divergence;
   const sides = data.kind === "check" ? ["Reference", "Build"] : ["A", "B"];
-  const outputs = (data.outputs ?? []).map((output) => [`Output ${output.name}`, [statusBadge(output), ` largest error ${known(output.max_abs_error, errorSize)}`]]);
+  const outputs = (data.outputs ?? []).toSorted((a, b) => (a.status === "match") - (b.status === "match")).slice(0, 4).map((output) => [`Output ${output.name}`, [statusBadge(output), ` largest error ${known(output.max_abs_error, errorSize)}`]]);
   const onlyIn = (side, nodes) => {
     const names = nodes?.slice(0, 5).map(nodeTitle).join(", ");
     return nodes?.length > 0 && [`Only in ${side}`, `${counted(nodes.length, "node")}: ${names}${nodes.length > 5 ? ", …" : ""}`];
@@ -35,6 +35,7 @@ function divergenceSummary(data) {
       ...data.differing_conditions.map(({ name, a, b }) => [`Differs: ${name}`, `${a} in A, ${b} in B`]),
       ["Reproducer", first?.reproducer],
       ...outputs,
+      data.outputs?.length > outputs.length && ["", `and ${counted(data.outputs.length - outputs.length, "more output")}`],
       onlyIn("A", data.unmatched_a),
       onlyIn("B", data.unmatched_b),
     ]),
@@ -86,7 +87,7 @@ function comparedNodesSection(data) {
       { title: "Status", text: true, width: 96, value: (node) => statusOf(node).text, cell: statusBadge },
       numberColumn("Max error", (node) => node.max_abs_error, errorSize, 70),
       numberColumn("Relative", relativeError, (_, node) => relativeErrorText(node), 62),
-      numberColumn("Cosine", (node) => node.cosine, cosineText, 64),
+      spare(numberColumn("Cosine", (node) => node.cosine, cosineText, 64)),
       numberColumn("Own error", (node) => node.own_max_abs_error, errorSize, 72),
       numberColumn("Time B÷A", (node) => node.time_ratio, (ratio) => `${fixed(ratio, 2)}×`, 72),
     ],
@@ -99,6 +100,6 @@ function buildPage(data) {
   if (first && data.first_divergence.layer) first.main_layer = data.first_divergence.layer;
   selection.offer(data.nodes, first ?? greatestBy(data.nodes, (node) => relativeError(node) ?? -1));
   linkNodes(data.nodes);
-  const views = data.nodes.length ? [errorFlowSection(data), comparedNodesSection(data)] : [];
-  return { sections: [divergenceSummary(data), ...views], inspect: (node) => inspectComparedNode(node, data) };
+  const views = data.nodes.length > 0 && [errorFlowSection(data), comparedNodesSection(data)];
+  return { sections: [divergenceSummary(data), views], inspect: (node) => inspectComparedNode(node, data) };
 }

@@ -1,5 +1,7 @@
 // A histogram of equal bins, for a node's times or a tensor's values.
 
+const PERCENTILES = ["p50", "p90", "p99"];
+
 /** `x` is the axis as plotFrame takes it, and `marks` are [name, value] pairs in rising order. */
 function histogram({ counts, x, noun, logCounts = false, marks = [] }) {
   const height = marks.length ? 146 : 130;
@@ -36,4 +38,16 @@ function histogram({ counts, x, noun, logCounts = false, marks = [] }) {
     setChildren(element, frame.picture);
   });
   return element;
+}
+
+/** `time` has the bins, the extremes and the percentiles. Equal samples make no picture. */
+function timeHistogram(time, title) {
+  const [scale, unit] = timeUnit(time.p50_us);
+  const { counts, log } = time.histogram;
+  const x = {
+    scale: (log ? logScale : linearScale)(time.min_us / scale, time.max_us / scale),
+    title: `${title} (${unit}${log ? ", log scale" : ""})`,
+  };
+  const marks = PERCENTILES.map((name) => [name, time[`${name}_us`] / scale]);
+  return counts.length > 1 && histogram({ counts, x, marks, noun: "samples" });
 }

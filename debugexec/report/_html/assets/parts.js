@@ -8,8 +8,9 @@ function section(id, label, ...children) {
 const heading = (title, ...controls) => html("div", { class: "bar-row" }, html("h2", {}, title), controls);
 const block = (title, ...children) => html("div", { class: "stack" }, html("h3", {}, title), children);
 const note = (...text) => html("p", { class: "note" }, text);
+const withCommands = (text) => text.split(/`(debugexec [^`]*)`/).map((part, i) => (i % 2 ? html("code", {}, part) : part));
 const notes = (lines) =>
-  lines.length > 0 && html("ul", { class: "notes ruled note" }, lines.map((line) => html("li", {}, line)));
+  lines.length > 0 && html("ul", { class: "notes ruled note" }, lines.map((line) => html("li", {}, withCommands(line))));
 /** Stands where a chart would, and says why there is none. */
 const absent = (text) => html("p", { class: "absent" }, text);
 const verbatim = (text) => html("div", { class: "verbatim" }, text);

@@ -36,6 +36,7 @@ function layersSection(data, tree, folded) {
 function nodesSection(data) {
   const topShare = greatest(data.nodes.map((node) => node.share_percent ?? 0));
   const weak = PERCENTILES.filter((name) => data.nodes.some((node) => node.unsupported_percentiles.includes(name)));
+  const percentile = (name) => numberColumn(name, (node) => node[`${name}_us`], (_, node) => percentileText(node, name), 62);
   return tableSection({
     title: "Nodes",
     items: data.nodes,
@@ -45,8 +46,10 @@ function nodesSection(data) {
       ...nodeColumns(data.nodes),
       numberColumn("Share", (node) => node.share_percent, (share) => [percent(share), meter(share / topShare)], 52),
       numberColumn("Mean", (node) => node.mean_us, duration, 62),
-      ...PERCENTILES.map((name) => numberColumn(name, (node) => node[`${name}_us`], (_, node) => percentileText(node, name), 62)),
-      numberColumn("Of roof", (node) => node.percent_of_peak, (share) => `${whole(share)}%`, 52),
+      percentile("p50"),
+      spare(percentile("p90")),
+      percentile("p99"),
+      spare(numberColumn("Of roof", (node) => node.percent_of_peak, (share) => `${whole(share)}%`, 56)),
     ],
     footer: tooFewSamples(weak, data),
   });
@@ -76,6 +79,12 @@ function timeFlowSection(data) {
   );
 }
 
+function whyNoRoofline(data) {
+  if (!data.total_us) return "No node was timed, so there are no speeds to plot.";
+  if (data.nodes.some((node) => node.flops != null)) return "No timed node does arithmetic, so there are no speeds to plot.";
+  return "This dump has no FLOP counts. They come from the kernels' TIR, which only a model built by debugexec carries.";
+}
+
 function memorySection(data) {
   const peak = data.memory_peak;
   const frame = (...children) => section("memory", "Memory", heading("Memory along the run"), children);
@@ -101,8 +110,12 @@ function buildPage(data) {
   linkNodes(data.nodes);
   const tree = growTree(data.tree ?? kernelTree(data));
   const folded = data.folded_tree ? growTree(data.folded_tree) : tree;
-  const views = data.nodes.length
-    ? [layersSection(data, tree, folded), nodesSection(data), timeFlowSection(data), rooflineSection(data), memorySection(data)]
-    : [];
-  return { sections: [profileSummary(data, folded), ...views], inspect: (node) => inspectProfiledNode(node, data) };
+  const views = data.nodes.length > 0 && [
+    layersSection(data, tree, folded),
+    nodesSection(data),
+    timeFlowSection(data),
+    rooflineSection(data.nodes, data.conditions.peak, whyNoRoofline(data)),
+    memorySection(data),
+  ];
+  return { sections: [profileSummary(data, folded), views], inspect: (node) => inspectProfiledNode(node, data) };
 }

@@ -1,7 +1,5 @@
 // Everything that a profile knows about one node.
 
-const PERCENTILES = ["p50", "p90", "p99"];
-
 const percentileText = (node, name) =>
   duration(node[`${name}_us`]) + (node.unsupported_percentiles.includes(name) ? "*" : "");
 
@@ -12,14 +10,7 @@ function tooFewSamples(names, data) {
 
 function timeBlock(node, data) {
   if (node.mean_us == null) return block("Time", note("This node was not timed."));
-  const [scale, unit] = timeUnit(node.p50_us);
-  const { counts, log } = node.histogram;
   const singly = node.sample_kind === "calls";
-  const x = {
-    scale: (log ? logScale : linearScale)(node.min_us / scale, node.max_us / scale),
-    title: `${singly ? "Time of a call" : "Mean of a repeat"} (${unit}${log ? ", log scale" : ""})`,
-  };
-  const marks = PERCENTILES.map((name) => [name, node[`${name}_us`] / scale]);
   return block(
     `Time · ${counted(node.samples, singly ? "call" : "repeat mean")}`,
     figures([
@@ -30,7 +21,7 @@ function timeBlock(node, data) {
       ["Max", duration(node.max_us)],
       ["Std", duration(node.std_us)],
     ]),
-    counts.length > 1 && histogram({ counts, x, marks, noun: "samples" }),
+    timeHistogram(node, singly ? "Time of a call" : "Mean of a repeat"),
     tooFewSamples(node.unsupported_percentiles, data),
   );
 }

@@ -59,19 +59,13 @@ function rooflineChart(nodes, peak) {
   return selectableChart({ name: "Roofline", height, items: nodes, draw, describe }).element;
 }
 
-function rooflineSection(data) {
-  const placed = data.nodes.filter((node) => node.gflops_per_s > 0 && node.bytes > 0);
-  const peak = data.conditions.peak;
-  const leftOut = data.nodes.length - placed.length;
-  const whyNone = !data.total_us
-    ? "No node was timed, so there are no speeds to plot."
-    : data.nodes.some((node) => node.flops != null)
-      ? "No timed node does arithmetic, so there are no speeds to plot."
-      : "This dump has no FLOP counts. They come from the kernels' TIR, which only a model built by debugexec carries.";
+function rooflineSection(nodes, peak, whyNone) {
+  const placed = nodes.filter((node) => node.gflops_per_s > 0 && node.bytes > 0);
+  const leftOut = nodes.length - placed.length;
   const legend = [
-    "A dot is a node, and a larger one takes more time.",
+    `A dot is a ${selection.noun}, and a larger one takes more time.`,
     peak ? "Its distance below the roof is the room to speed it up." : "The device's peak was not measured, so no roof is drawn.",
-    leftOut > 0 && `Left out: ${counted(leftOut, "node")} with no FLOPs or no time.`,
+    leftOut > 0 && `Left out: ${counted(leftOut, selection.noun)} with no FLOPs or no time.`,
   ];
   const body = placed.length ? [note(legend.filter(Boolean).join(" ")), rooflineChart(placed, peak)] : absent(whyNone);
   return section("roofline", "Roofline", heading("Roofline"), body);

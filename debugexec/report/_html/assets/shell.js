@@ -69,7 +69,7 @@ async function start() {
   status.textContent = "Loading…";
   try {
     const page = buildPage(await readData());
-    const sections = page.sections.filter(Boolean);
+    const sections = page.sections.flat().filter(Boolean);
     setChildren(document.querySelector("main"), sections);
     startNavigation(sections);
     startThemeSwitch();

@@ -2,10 +2,11 @@
 
 /**
  * `value(node)` is null where there is none, and `y` is the axis as plotFrame takes it.
- * `tone(node)` is a bar's class, `mark` is {node, text}, `level` is {value, text}, and `span()` gives the
- * positions to shade. Where nodes outnumber pixels, each column shows its greatest.
+ * `tone(node)` is a bar's class, `mark` is {node, text}, and `span()` gives the positions to shade.
+ * Bars rise or hang from `base`, and `interval(node)` is [low, high].
+ * Where nodes outnumber pixels, each column shows its longest bar.
  */
-function stripChart({ name, nodes, value, y, describe, tone = () => "warm", mark, level, span, solid, height = 170 }) {
+function stripChart({ name, nodes, value, y, describe, tone = () => "warm", mark, base, interval, span, solid, height = 170 }) {
   const x = {
     scale: linearScale(-0.5, nodes.length - 0.5),
     leastStep: 1,
@@ -21,20 +22,22 @@ function stripChart({ name, nodes, value, y, describe, tone = () => "warm", mark
     const columnOf = (position) => Math.floor(((position + 0.5) * count) / nodes.length);
     const columns = Array.from({ length: count }, () => []);
     nodes.forEach((node, position) => columns[columnOf(position)].push(node));
-    const tallest = columns.map((members) => greatestBy(members, (node) => value(node) ?? -1));
+    const baseline = base == null ? bottom : frame.toY(base);
+    const reach = (node) => clamp(frame.toY(value(node)), top, bottom) - baseline;
+    const tallest = columns.map((members) => greatestBy(members, (node) => (value(node) == null ? -1 : Math.abs(reach(node)))));
     const centre = (node) => left + (columnOf(selection.positions.get(node)) + 0.5) * pitch;
-    const barTop = (node) => clamp(frame.toY(value(node)), top, bottom - 1.5);
     const barWidth = solid ? pitch : Math.min(pitch > 4 ? pitch - 1.5 : pitch, 36);
 
     const outlines = new Map();
     for (const node of tallest.filter((node) => value(node) != null)) {
-      const bar = `M${centre(node) - barWidth / 2},${bottom}V${barTop(node)}h${barWidth}V${bottom}z`;
+      const bar = `M${centre(node) - barWidth / 2},${baseline}v${Math.abs(reach(node)) < 1.5 ? -1.5 : reach(node)}h${barWidth}V${baseline}z`;
       outlines.set(tone(node), (outlines.get(tone(node)) ?? "") + bar);
     }
     frame.add([...outlines].map(([style, d]) => svg("path", { class: style, d })));
-    if (level) {
-      const at = frame.toY(level.value);
-      frame.add(line(left, at, right, at, "guide"), label(left + 4, at - 5, level.text, "start", "halo"));
+    if (base != null) frame.add(line(left, baseline, right, baseline, "guide"));
+    if (interval) {
+      const whisker = (node) => `M${centre(node)},${interval(node).map(frame.toY).join("V")}`;
+      frame.add(svg("path", { class: "whisker fine", d: tallest.map(whisker).join("") }));
     }
     if (mark) {
       const at = centre(mark.node);

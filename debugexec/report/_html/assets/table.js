@@ -25,6 +25,10 @@ function nodeColumns(nodes) {
   ];
 }
 
+const spare = (column) => ({ ...column, spare: true });
+const cellClass = (column) => classes(column.centred ? "centred" : !column.text && "right", column.spare && "spare");
+const trackList = (columns) => columns.map((column) => (column.width ? `${column.width}px` : "minmax(0, 1fr)")).join(" ");
+
 function sortedBy(items, column, ascending) {
   const collator = new Intl.Collator("en", { numeric: true });
   const compare = column.text ? collator.compare : (a, b) => (a > b) - (a < b);
@@ -35,11 +39,12 @@ function sortedBy(items, column, ascending) {
 }
 
 /**
- * A column is {title, value, cell, width, text, ascending}; one with no width takes the spare room.
+ * A column is {title, value, cell, width, text, centred, spare, ascending}; one with no width takes the room left.
  * `words(item)` is what a search looks in, and `sortBy` is the title of the column to start by.
  */
 function tableSection({ title, items, columns: offered, words, sortBy, noun = "node", footer }) {
   const columns = offered.filter((column) => column && items.some((item) => column.value(item) != null));
+  const essential = columns.filter((column) => !column.spare);
   const haystacks = new Map(items.map((item) => [item, words(item).toLowerCase()]));
   const rowElements = new Map();
   let sorted, shown, sortColumn, ascending;
@@ -53,7 +58,7 @@ function tableSection({ title, items, columns: offered, words, sortBy, noun = "n
   });
   const count = html("span", { class: "note count", role: "status" });
   const headers = columns.map((column) =>
-    html("div", { role: "columnheader", class: !column.text && "right" }, button({ onclick: () => sort(column) }, column.title)),
+    html("div", { role: "columnheader", class: cellClass(column) }, button({ onclick: () => sort(column) }, column.title)),
   );
   const rows = html("div", { class: "rows", role: "rowgroup" });
   const grid = html(
@@ -64,8 +69,9 @@ function tableSection({ title, items, columns: offered, words, sortBy, noun = "n
       tabindex: 0,
       "aria-label": title,
       style: {
-        "--columns": columns.map((column) => (column.width ? `${column.width}px` : "minmax(0, 1fr)")).join(" "),
-        "--least-width": `${sum(columns.map((column) => (column.width ?? 150) + 10)) + 14}px`,
+        "--columns": trackList(columns),
+        "--narrow-columns": trackList(essential),
+        "--least-width": `${sum(essential.map((column) => (column.width ?? 150) + 10)) + 14}px`,
       },
       onscroll: draw,
       onkeydown: (event) => event.target === grid && selection.step(event, shown, "ArrowUp", "ArrowDown"),
@@ -104,7 +110,7 @@ function tableSection({ title, items, columns: offered, words, sortBy, noun = "n
         style: { top: `${position * ROW_HEIGHT}px`, height: `${ROW_HEIGHT}px` },
         onclick: () => selection.choose(item),
       },
-      columns.map((column) => html("div", { role: "gridcell", class: !column.text && "right" }, column.cell(item))),
+      columns.map((column) => html("div", { role: "gridcell", class: cellClass(column) }, column.cell(item))),
     );
   }
 
