@@ -17,6 +17,8 @@ import warnings
 from typing import Any
 
 _PR_SET_PDEATHSIG = 1
+# A traceback may hold remote tensors, and freeing one waits for its server.
+_never_freed: list[BaseException] = []
 
 
 def _die_with_parent() -> None:
@@ -38,11 +40,12 @@ def _separate_output(verbose: bool) -> None:
 
 
 def _transportable(error: BaseException) -> BaseException:
+    from debugexec._runtime import connection
     from debugexec.errors import DebugExecError
 
     if isinstance(error, (DebugExecError, KeyboardInterrupt, MemoryError)):
         return error
-    return RuntimeError("".join(traceback.format_exception(error)))
+    return connection.loss(error) or RuntimeError("".join(traceback.format_exception(error)))
 
 
 def main() -> None:
@@ -65,6 +68,7 @@ def main() -> None:
                 function, args = pickle.load(mail)
                 result = function(*args)
             except BaseException as raised:
+                _never_freed.append(raised)
                 error = _transportable(raised)
         wanted = (item for item in caught if item.category is DebugExecWarning or logs.is_verbose())
         mail.seek(0)

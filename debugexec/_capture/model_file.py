@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from debugexec._runtime.program import Program
 
 _LIBRARY_SUFFIXES = (".so", ".tar", ".dylib", ".dll", ".o")
+_SLOW_LINK_BYTES_PER_S = 1e6
+_BUILT_OBJECT_UPLOAD_S = 200.0
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,20 @@ class ModelFile:
         with progress.working(f"compiling {self.path.name}"), logs.quiet():
             return build(self.path, **self.build_options)
 
+    def compiled_files(self, folder: Path) -> tuple[Path | None, Path]:
+        """As `compiled`, for other processes to load: a source model is built into `folder`."""
+        if not self.is_source:
+            return self.compiled()
+        from debugexec._frontends.export import save
+
+        graph, lib = self.compiled()
+        with logs.quiet():
+            try:
+                save(graph, lib, path := folder / "model.so")
+            except InputError:  # the host's linker refuses another processor's code, and the device's will not
+                save(graph, lib, path := folder / "model.tar")
+        return None, path
+
     def provenance(self, generated: Sequence[str] = (), remote: str | None = None) -> Provenance:
         if self.is_source:  # the build's own description says it
             return Provenance(remote=remote, generated_inputs=tuple(generated))
@@ -81,6 +97,9 @@ def open_model(model: ModelFile, compiled: tuple[Any, Any] | None = None, sessio
     graph, lib = compiled or model.compiled()
     progress.beat(supervisor.LOADING, expected_s=None)
     description = loading.describe(graph, lib)
+    if session is not None:
+        progress.note_remote()
+        progress.beat("uploading the model", expected_s=_upload_s(lib, model.params))
     device = devices.choose(model.device, getattr(description, "target", None), session)
     program = loading.load_program(description, lib, device, model.entry)
     if model.params:
@@ -90,13 +109,29 @@ def open_model(model: ModelFile, compiled: tuple[Any, Any] | None = None, sessio
     return program
 
 
+def _upload_s(*sources: Any) -> float:
+    paths = [Path(source) for source in sources if isinstance(source, (str, Path))]
+    if not paths:
+        return _BUILT_OBJECT_UPLOAD_S
+    return sum(path.stat().st_size for path in paths if path.is_file()) / _SLOW_LINK_BYTES_PER_S
+
+
+def _set_inputs(program: "Program", values: dict[Any, Any]) -> None:
+    from debugexec._runtime import compat
+
+    if compat.is_remote(program.device):
+        nbytes = sum(getattr(value, "nbytes", 0) for value in values.values())
+        progress.beat("uploading the inputs", expected_s=nbytes / _SLOW_LINK_BYTES_PER_S)
+    program.inputs.set(values)
+
+
 def feed(program: "Program", model: ModelFile, files: Sequence[str]) -> list[str]:
     """Sets the inputs from `files`. With no file, makes them up and returns their names."""
     inputs = program.inputs
     if files:
         arrays = input_files.match_inputs(input_files.read_inputs(files), inputs.specs)
         try:
-            inputs.set(arrays)
+            _set_inputs(program, arrays)
             inputs.arguments()
         except InputError as error:
             raise InputError(f"{', '.join(files)}: {error}") from None
@@ -106,7 +141,7 @@ def feed(program: "Program", model: ModelFile, files: Sequence[str]) -> list[str
         inputs.position(name)
     positions = [position for position in inputs.unset() if not inputs.specs[position].is_weight]
     made = generated_inputs.generate([inputs.specs[position] for position in positions], shapes)
-    inputs.set(dict(zip(positions, made, strict=True)))
+    _set_inputs(program, dict(zip(positions, made, strict=True)))
     inputs.arguments()
     names = [inputs.label(position) for position in positions]
     if names:

@@ -16,11 +16,13 @@ T = TypeVar("T")
 
 BOARD_BYTES = 1 << 17
 _FOLDER_OFFSET = 1 << 16
+_REMOTE_OFFSET = 3 << 15
 # A count that rises with every beat, and the length of what follows.
 _HEADER = struct.Struct("QI")
 
 _board: mmap.mmap | None = None
 _count = 0
+_open_ended_s: float | None = None
 _lock = threading.Lock()
 
 
@@ -47,12 +49,31 @@ def beat(activity: str, node: Node | None = None, expected_s: float | None = 0.0
             node.kernel[:500],
             tuple(n[:200] for n in node.layers[:64]),
         )
-        _post(0, (activity, brief, expected_s))
+        _post(0, (activity, brief, _open_ended_s if expected_s is None else expected_s))
 
 
-def note_run(folder: Path) -> None:
+@contextlib.contextmanager
+def bounded(activity: str, expected_s: float) -> Iterator[None]:
+    """Gives a deadline to steps that have none, for code that may turn out to wait on a remote device."""
+    global _open_ended_s
+    previous, _open_ended_s = _open_ended_s, expected_s
+    try:
+        beat(activity, expected_s=None)
+        yield
+    finally:
+        _open_ended_s = previous
+
+
+def note_run(folder: Path | None) -> None:
+    """The run in which a crash is to be recorded."""
     if _board is not None:
-        _post(_FOLDER_OFFSET, str(folder))
+        _post(_FOLDER_OFFSET, folder and str(folder))
+
+
+def note_remote() -> None:
+    """From here on, a hang is a remote device's."""
+    if _board is not None:
+        _post(_REMOTE_OFFSET, True)
 
 
 def _post(offset: int, message: Any) -> None:
@@ -84,6 +105,10 @@ def last_beat(board: mmap.mmap) -> Heartbeat:
 def last_run(board: mmap.mmap) -> Path | None:
     folder = _read(board, _FOLDER_OFFSET)
     return Path(folder) if folder else None
+
+
+def is_remote(board: mmap.mmap) -> bool:
+    return bool(_read(board, _REMOTE_OFFSET))
 
 
 def bar(description: str, total: int | None, unit: str, **style: Any) -> Any:

@@ -2,7 +2,7 @@ import argparse
 from pathlib import Path
 
 from debugexec._capture.plan import Selection
-from debugexec._cli import options, output
+from debugexec._cli import options, output, remote_options
 from debugexec._workflows.profile import ProfileJob, profile
 
 
@@ -21,9 +21,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_timing(parser)
     options.add_build(parser)
     options.add_loading(parser)
+    remote_options.add_remote(parser).add_argument(
+        "--jobs", metavar="N", type=int, default=1, help="spread the timing over N of the tracker's devices"
+    )
 
 
 def run(args: argparse.Namespace) -> None:
     model, selection = options.model_file(args, args.model), Selection(args.tensors, args.weights)
-    job = ProfileJob(model, tuple(args.inputs), args.out, selection, options.timing_plan(args))
+    plan, remote = options.timing_plan(args), remote_options.remote_spec(args)
+    job = ProfileJob(model, tuple(args.inputs), args.out, selection, plan, remote, args.jobs)
     output.show_run(profile(job, args.timeout))

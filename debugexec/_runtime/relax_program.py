@@ -2,6 +2,7 @@
 
 import functools
 import re
+import traceback
 from typing import Any
 
 from debugexec._model import build_info
@@ -74,6 +75,7 @@ class RelaxProgram(Program):
         try:
             function()
         except Exception as error:
+            traceback.clear_frames(error.__traceback__)  # classic TVM's form a cycle, which would hold a session
             known = set(self._listing.packed_functions())
             return next((word for word in re.findall(r"\w+", cause(error)) if word in known), "unnamed_kernel")
         return "unnamed_kernel"

@@ -13,7 +13,7 @@ from typing import Any
 from debugexec._model.build_info import BuildInfo
 from debugexec._runtime import compat, connection, tensors, timers, vm_layout
 from debugexec._runtime.compat import Device, Function, Module, Tensor
-from debugexec._runtime.program import Call, Observer, Recording, WholeModel
+from debugexec._runtime.program import Call, Observer, Recording, WholeModel, restore
 from debugexec._runtime.relax_program import RelaxProgram, read_listing
 from debugexec._runtime.relax_signature import Listing
 from debugexec._runtime.relax_walk import RelaxWalk, is_vm_function
@@ -54,7 +54,7 @@ class RemoteRelaxProgram(RelaxProgram):
             return vm_layout.start_vm_over_session(executable, devices)
 
     def _stand_in(self, name: str) -> Function | None:
-        """None where the host's own function is right. Nothing here may refer to `self`: TVM would hide the cycle."""
+        """None where the host's own function is right."""
         if name in _READ_BY_THE_VM:
             return functools.partial(_on_a_copy, compat.global_function(name))
         if name == "vm.builtin.to_device":
@@ -80,7 +80,18 @@ class RemoteRelaxProgram(RelaxProgram):
 
     def walk(self, observer: Observer) -> Recording:
         with connection.reporting_loss():
-            return super().walk(observer)
+            originals = [] if self.info else self._copies_of_inputs()
+            try:
+                recording = super().walk(observer)
+            finally:
+                restore(originals)
+        recording.originals[:0] = originals
+        return recording
+
+    def _copies_of_inputs(self) -> list[tuple[Tensor, Tensor]]:
+        """In a bare executable, only fetching them could tell whether a kernel that has outputs overwrites them."""
+        data = [value for position, value in self.inputs.values.items() if not self.inputs.specs[position].is_weight]
+        return [(tensor, tensors.duplicate(tensor)) for tensor in tensors.leaves(data) if compat.is_tensor(tensor)]
 
     def timer(self, call: Call) -> timers.Timer | None:
         kernel = call.node.kernel

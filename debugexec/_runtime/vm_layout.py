@@ -7,12 +7,14 @@ position. All numbers are little-endian.
 
 import contextlib
 import ctypes
+import functools
 import io
 import mmap
 import re
 import struct
 import tarfile
 import tempfile
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -98,14 +100,17 @@ def load_executable(executable: bytes, lookup: Callable[[str], Function] = compa
         with tempfile.TemporaryDirectory(prefix="debugexec-") as folder:
             path = Path(folder) / "executable"
             path.write_bytes(_prefixed(executable))
-            return lookup(f"runtime.module.loadfile_{_KIND.decode()}")(str(path), "")
+            return lookup(f"runtime.module.loadfile_{_KIND.decode()}")(str(path))
 
 
 @contextlib.contextmanager
 def registered(functions: Mapping[str, Function]) -> Iterator[None]:
-    """A VM looks its functions up as it starts, and holds them from then on."""
+    """A VM looks its functions up as it starts, and the caller must keep them alive from then on.
+
+    They are held weakly, as classic TVM never frees what was once registered.
+    """
     for name, function in functions.items():
-        compat._register(name, function)
+        compat._register(name, functools.partial(weakref.proxy(function)))
     try:
         yield
     finally:

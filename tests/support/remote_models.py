@@ -93,3 +93,54 @@ def in_place():
         return builder.emit(relax.op.negative(builder.emit(call)))
 
     return _function({"x": ((3, 4), "float32")}, body)
+
+
+_X = np.linspace(-1, 1, 12, dtype="float32").reshape(3, 4)
+CASES = {
+    "dense": (dense, {"x": _X}),
+    "dynamic": (dynamic, {"x": _X}),
+    "then": (branching, {"x": _X, "flag": np.array(True)}),
+    "else": (branching, {"x": _X, "flag": np.array(False)}),
+    "offset_view": (offset_view, {"x": np.linspace(-1, 1, 48, dtype="float32").reshape(3, 16)}),
+    "value_returning": (value_returning, {"x": np.array([1, 2, 1, 3, 3, 0], "float32")}),
+    "in_place": (in_place, {"x": _X}),
+}
+
+
+def stock_outputs(lib, inputs):
+    tensor = tvm.nd.array if IS_CLASSIC else tvm.runtime.tensor
+    result = relax.VirtualMachine(lib, tvm.cpu())["main"](*map(tensor, inputs.values()))
+    return [item.numpy() for item in ([result] if hasattr(result, "numpy") else result)]
+
+
+def assert_same_tensors(found, expected):
+    """Two dumps have the same nodes, with the same bits in every output."""
+    assert [node.kernel for node in found.nodes] == [node.kernel for node in expected.nodes] != []
+    for ours, theirs in zip(found.nodes, expected.nodes, strict=True):
+        assert ours.args == theirs.args
+        assert len(ours.outputs) == len(theirs.outputs) > 0
+        for output in range(len(ours.outputs)):
+            left, right = found.tensor(ours.index, output), expected.tensor(theirs.index, output)
+            assert (left.shape, left.dtype, left.tobytes()) == (right.shape, right.dtype, right.tobytes())
+
+
+def check_case(name, remote_device, root):
+    """Locally and remotely, the outputs are the stock VM's and every kernel is timed."""
+    from debugexec.debug_executor import create
+
+    make, inputs = CASES[name]
+    lib = compiled(make())
+    expected, dumps = stock_outputs(lib, inputs), []
+    for device in (tvm.cpu(), remote_device):
+        module = create(None, lib, device, root, min_repeat_ms=0)
+        module.set_input(**inputs)
+        module.run()
+        assert module.get_num_outputs() == len(expected)
+        for position, array in enumerate(expected):
+            assert module.get_output(position).numpy().tobytes() == array.tobytes()
+        assert module.get_input("x").numpy().tobytes() == inputs["x"].tobytes()
+        kernels = [node for node in module.dump.nodes if not node.kernel.startswith("vm.builtin.")]
+        assert all(module.dump.samples(node.index).mean() > 0 for node in kernels)
+        assert module.benchmark(number=1, repeat=2).mean > 0
+        dumps.append(module.dump)
+    assert_same_tensors(dumps[1], dumps[0])
