@@ -114,7 +114,7 @@ class GraphModuleDebug(GraphModule):
         sort_by_time: bool = True,
         **input_dict: Any,
     ) -> None:
-        """Times every node, writes a new dump and prints its table. Under a classic TVM it writes the classic files too.
+        """Times every node, writes a new dump and prints its table. Classic TVM gets its three files too.
 
         It also takes `timing`, `cold_cache`, `tensors` and `weights`, as `create` does.
         """

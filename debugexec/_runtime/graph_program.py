@@ -2,6 +2,7 @@
 
 import math
 import time
+import weakref
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -43,7 +44,8 @@ class GraphProgram(Program):
             for entry in self._input_entries
             for name in [graph.nodes[entry.node].name]
         ]
-        self.inputs = Inputs(specs, self.device, lambda position: self.tensor(self._input_entries[position]))
+        this = weakref.proxy(self)  # a cycle would hold the device's memory, and a remote session, until a collection
+        self.inputs = Inputs(specs, self.device, lambda position: this.tensor(this._input_entries[position]))
         self._executor = executor
         self._unshared_inputs: list[int] = []
         if executor is not None:

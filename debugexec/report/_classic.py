@@ -89,9 +89,9 @@ class ClassicProfileReport(ProfileReport):
         calls = _aggregated(self.calls) if aggregate else self.calls
         if sort:
             calls.sort(key=lambda call: -call[_DURATION])
-        sums = [{"Name": "Sum", **_sums(calls)}] if col_sums else []
+        sums = [{"Name": "-" * 10}, {"Name": "Sum", **_sums(calls)}] if col_sums else []
         columns = _LEADING + sorted({name for call in calls for name in call} - set(_LEADING))
-        rows = [*calls, {"Name": "-" * 10}, *sums, *self.device_metrics.values()]
+        rows = [*calls, *sums, *self.device_metrics.values()]
         cells = [columns, *([_cell(row.get(column, "")) for column in columns] for row in rows)]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         lines = ["".join(f"{cell:{'>' if i else '<'}{widths[i]}}  " for i, cell in enumerate(row)) for row in cells]
