@@ -10,6 +10,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 WIDTH = 120
+# A layer's name is the user's own and tells the most, so it is the last to be clipped.
+_WORTH = {"Layer": 3, "Layers": 3}
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
 
 
@@ -30,7 +32,7 @@ def clip(text: str, width: int) -> str:
     clipped = text
     while _columns(clipped) > width:
         keep -= 1
-        head = keep * 2 // 5
+        head = keep // 2
         clipped = text[:head] + "…" + text[len(text) - (keep - head) :]
     return clipped
 
@@ -67,7 +69,7 @@ def table(
         flexible = [i for i, header in enumerate(headers) if header in text_columns]
         widths = [min(column, width) for column in widths]
         for _ in range(sum(widths) + 2 * (len(widths) - 1) - width):
-            widest = max(flexible, key=lambda i: widths[i] - floors[i])
+            widest = max(flexible, key=lambda i: (widths[i] - floors[i]) / _WORTH.get(headers[i], 1))
             widths[widest] = max(floors[widest], widths[widest] - 1)
         cells = [[clip(cell, column) for cell, column in zip(row, widths, strict=True)] for row in cells]
     align = ["left" if header in text_columns else "right" for header in headers] if cells else None
