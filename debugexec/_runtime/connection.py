@@ -1,6 +1,7 @@
 """Reaching a device on TVM's RPC server, directly or through its tracker, and never waiting past a deadline."""
 
 import contextlib
+import gc
 import queue
 import re
 import socket
@@ -62,6 +63,7 @@ def _parse_address(text: str) -> Address:
 
 def connect(spec: RemoteSpec) -> Any:
     """TVM's own session, or a DeviceError within `spec.deadline_s`. Dropping it frees the device."""
+    gc.collect()  # a session that only garbage holds, such as an old traceback, keeps its server busy
     if spec.tracker:
         return _request(spec, _parse_address(spec.tracker))
     try:

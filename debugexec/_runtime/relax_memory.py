@@ -53,7 +53,7 @@ class MemoryMap:
         address = self.address(tensor)
         buffer = self._buffers.get(address - offset)
         if buffer is None:
-            buffer = self._buffers[address - offset] = _Buffer(tensor.device)
+            buffer = self._buffers[address - offset] = _Buffer(vm_layout.device_of(tensor))
         self._places[address] = buffer, offset
         self._origins[address] = UNWRITTEN
 
@@ -65,6 +65,11 @@ class MemoryMap:
             if before in self._places:
                 buffer, offset = self._places[before]
                 self._places[after] = buffer, offset + after - before
+
+    def rebased(self, view: Tensor, result: Tensor) -> None:
+        """The VM removed a view's offset: by moving its pointer where it can, and otherwise by a copy."""
+        if self.address(result) != self.address(view):
+            self.adopted(result, self._origin(self.address(view)))
 
     def adopted(self, tensor: Tensor, origin: Origin) -> None:
         """For memory that is not the VM's to reuse: an input, or a value that a function returned."""

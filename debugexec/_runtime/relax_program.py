@@ -9,13 +9,13 @@ from debugexec._model import build_info
 from debugexec._model.build_info import BuildInfo, InputSpec
 from debugexec._model.messages import cause, listing, suggestion
 from debugexec._model.sites import SiteCursor
-from debugexec._runtime import compat, connection, interrupts, timers, vm_layout
+from debugexec._runtime import compat, connection, interrupts, library, timers, vm_layout
 from debugexec._runtime.compat import Device, Function, Module
 from debugexec._runtime.inputs import Inputs
 from debugexec._runtime.program import Observer, Program, Recording, WholeModel, kernel_error, restore
 from debugexec._runtime.relax_signature import Listing
 from debugexec._runtime.relax_walk import RelaxWalk
-from debugexec.errors import DebugExecError, InputError, KernelError
+from debugexec.errors import DebugExecError, DeviceError, InputError, KernelError
 
 
 class RelaxProgram(Program):
@@ -135,6 +135,11 @@ def _start_error(error: Exception) -> DebugExecError:
         return InputError(
             f"The library has no kernel {missing[1]!r}, and no function of that name is registered. "
             "Link it in, or register it before loading the model."
+        )
+    if library.mentions_gpu(cause(error)):
+        return DeviceError(
+            f"The model needs a GPU runtime that this machine or its TVM lacks ({cause(error)}). "
+            "Install the driver, or run it on its device with --rpc."
         )
     return InputError(f"The VM cannot load this executable: {cause(error)}")
 

@@ -18,9 +18,9 @@ from debugexec._runtime.program import Call, Observer, Recording
 from debugexec._runtime.relax_memory import MemoryMap, Origin, rebuild
 
 _BUILTINS = """alloc_shape_heap alloc_storage alloc_tensor check_func_info check_prim_value_info check_shape_info
-    check_string_info check_tensor_info check_tuple_info copy debug_print invoke_closure invoke_debug_func
-    make_closure make_prim_value make_shape make_tuple match_prim_value match_shape null_value read_if_cond
-    shape_of tensor_to_shape tuple_getitem tuple_reset_item"""
+    check_string_info check_tensor_info check_tuple_info copy debug_print ensure_zero_offset invoke_closure
+    invoke_debug_func make_closure make_prim_value make_shape make_tuple match_prim_value match_shape null_value
+    read_if_cond shape_of tensor_to_shape tuple_getitem tuple_reset_item"""
 # The VM's own work. Its cost is the gap between the node sum and the end-to-end time.
 _BOOKKEEPING = frozenset(
     {f"vm.builtin.{name}" for name in _BUILTINS.split()}
@@ -109,6 +109,8 @@ class RelaxWalk:
             self._memory.allocated(result, args[1])
         elif name in compat.VIEW_FUNCTIONS:
             self._memory.viewed(args[0], result)
+        elif name == "vm.builtin.ensure_zero_offset":
+            self._memory.rebased(args[0], result)
         elif name == "vm.builtin.read_if_cond" and self._cursor:
             self._cursor.branch(bool(result))
 

@@ -171,6 +171,12 @@ def byte_offset(tensor: Tensor) -> int:
     return int(fields.byte_offset)
 
 
+def device_of(tensor: Tensor) -> Device:
+    """One that outlives the tensor. Classic TVM's `tensor.device` points into the tensor's own header."""
+    device = tensor.device
+    return type(device).from_buffer_copy(device) if compat.IS_CLASSIC else device
+
+
 def remote_address(tensor: Tensor) -> int:
     """As `compat.address`. A remote tensor points at a small record on the host, and that pointer plus a
     view's offset could land on another tensor's record."""

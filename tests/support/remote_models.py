@@ -15,6 +15,7 @@ WEIGHT = np.random.default_rng(0).standard_normal((4, 4)).astype("float32")
 
 
 def compiled(module, target="llvm"):
+    target = tvm.target.Target(target)
     return relax.build(module, target) if IS_CLASSIC else tvm.compile(module, target)
 
 
@@ -139,8 +140,7 @@ def check_case(name, remote_device, root):
         for position, array in enumerate(expected):
             assert module.get_output(position).numpy().tobytes() == array.tobytes()
         assert module.get_input("x").numpy().tobytes() == inputs["x"].tobytes()
-        kernels = [node for node in module.dump.nodes if not node.kernel.startswith("vm.builtin.")]
-        assert all(module.dump.samples(node.index).mean() > 0 for node in kernels)
+        assert all(module.dump.samples(node.index).mean() > 0 for node in module.dump.nodes)
         assert module.benchmark(number=1, repeat=2).mean > 0
         dumps.append(module.dump)
     assert_same_tensors(dumps[1], dumps[0])
