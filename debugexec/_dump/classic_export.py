@@ -48,7 +48,8 @@ def write(run: ClassicRun, folder: Path, *, just_written: bool = False) -> str:
     """Returns the export's name, for `remove`. Tensors that were `just_written` are copied without a check."""
     export = os.urandom(8).hex()
     graph = json.dumps(classic_format.dumped_graph(run.graph)).encode()
-    trace = {**_trace(run), "otherData": {"debugexec": export, "graph_sha256": hashlib.sha256(graph).hexdigest()}}
+    about = {"debugexec": export, "graph_sha256": hashlib.sha256(graph).hexdigest()}
+    trace = {**_trace(run), "otherData": {**about, "timing": run.dump._timing and run.dump._timing.mode}}
     drafts = {name: folder / f".debugexec-draft{name}" for name in (TRACE, GRAPH, TENSORS)}
     try:
         folder.mkdir(parents=True, exist_ok=True)

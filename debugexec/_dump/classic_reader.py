@@ -20,7 +20,7 @@ from debugexec._model.classic_graph import ClassicGraph, parse_graph
 from debugexec._model.graph import TensorInfo
 from debugexec._model.json_text import parse_document
 from debugexec._model.run import Conditions, Failure, Run
-from debugexec._model.timing import NodeTiming, Timing
+from debugexec._model.timing import NodeTiming, Timing, TimingMode
 from debugexec.errors import DumpError, InputError
 
 NO_END_TO_END = "not recorded in a classic dump"
@@ -50,7 +50,8 @@ def read_classic(folder: Path) -> Dump:
     graph = _read_graph(folder)
     has_tensors, has_trace = (folder / TENSORS).exists(), (folder / TRACE).exists()
     stored, running_s = _read_index(folder, graph) if has_tensors else ({}, {})
-    times_us = _read_trace(folder, graph) if has_trace else _times_from_keys(graph, running_s)
+    mode: TimingMode = "isolated"
+    times_us, mode = _read_trace(folder, graph) if has_trace else (_times_from_keys(graph, running_s), mode)
 
     def info_at(index: int, output: int, name: str | None = None) -> TensorInfo:
         entry, param = graph.nodes[index].outputs[output], stored.get((index, output))
@@ -81,7 +82,7 @@ def read_classic(folder: Path) -> Dump:
         outputs=tuple(classic_nodes.source_of(head, given) for head in graph.heads),
         failure=None if ran else Failure("The folder has a graph, but no tensors or times: run() did not finish."),
     )
-    timing = Timing("isolated", None, timed, end_to_end_method=NO_END_TO_END) if timed else None
+    timing = Timing(mode, None, timed, end_to_end_method=NO_END_TO_END) if timed else None
     load = functools.partial(_load_tensor, folder.absolute(), _identity(folder) if has_tensors else None)
     return Dump(folder, run, nodes, timing, load)
 
@@ -148,7 +149,7 @@ def _times_from_keys(graph: ClassicGraph, running_s: Mapping[Place, float]) -> d
     return times
 
 
-def _read_trace(folder: Path, graph: ClassicGraph) -> dict[int, float]:
+def _read_trace(folder: Path, graph: ClassicGraph) -> tuple[dict[int, float], TimingMode]:
     document = files.read_json(folder, TRACE)
     try:
         spans = _spans(document["traceEvents"])
@@ -164,7 +165,8 @@ def _read_trace(folder: Path, graph: ClassicGraph) -> dict[int, float]:
         if index is None:
             raise _unpaired(folder / TRACE, f"the graph has no node {str(name)[:120]!r} at that point")
         times[index] = duration
-    return times
+    about = document.get("otherData")
+    return times, "graph" if isinstance(about, dict) and about.get("timing") == "graph" else "isolated"
 
 
 def _spans(events: Sequence[Any]) -> list[tuple[Any, float]]:

@@ -36,6 +36,9 @@ def test_the_command_writes_the_classic_layout(run, tmp_path):
     assert [(n["op"], n["inputs"]) for n in nodes] == [("param", []), ("kernel0", ["data"]), ("kernel1", ["../a/b"])]
     times = [event["ts"] for event in json.loads((folder / TRACE).read_text())["traceEvents"]]
     assert times == pytest.approx([0, 0, 0, 2, 2, 7])
+    assert cli("report", folder, "--format", "json").json()["timing"] == "graph"
+    assert all("größe" in cli("report", folder, "--format", kind).out for kind in ("table", "markdown"))
+    assert cli("report", folder, "--format", "trace").json()["traceEvents"]
 
 
 def test_an_old_classic_dump_becomes_a_new_one(tmp_path):
