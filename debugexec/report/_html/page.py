@@ -25,6 +25,8 @@ def render(title: str, lead: Sequence[str], data: Mapping[str, Any], scripts: Se
     style = "\n".join(_asset(f"{name}.css") for name in _STYLES)
     sources = [_asset(f"{name}.js") for name in (*_SHARED_SCRIPTS, *scripts)]
     script = "\n".join(['"use strict";', *sources, "start();"])
+    # All in ASCII: a page saved in another encoding would fail its own hashes.
+    script = script.encode("ascii", "backslashreplace").decode()
     encoding, payload = _pack(data)
     return Template(_asset("page.html")).substitute(
         policy=f"default-src 'none'; img-src data:; style-src {_allow(style)}; script-src {_allow(script)}; "
@@ -44,7 +46,7 @@ def _asset(name: str) -> str:
 
 
 def _markup(text: str) -> str:
-    return escape(printable(text))
+    return escape(printable(text)).encode("ascii", "xmlcharrefreplace").decode()
 
 
 def _allow(source: str) -> str:

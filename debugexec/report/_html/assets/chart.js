@@ -42,14 +42,18 @@ function plotFrame(width, height, x, y, { left = 46, top = 26 } = {}) {
   const picture = svg(
     "svg",
     { width, height, "aria-hidden": "true" },
-    y.scale.ticks((bottom - top) / 30, y.leastStep).map((value) => [
-      line(left, toY(value), right, toY(value), "gridline"),
-      label(left - 7, toY(value) + 4, tickText(y, value), "end"),
-    ]),
-    x.scale.ticks((right - left) / 75, x.leastStep).map((value) => [
-      line(toX(value), bottom, toX(value), bottom + 4, "axis"),
-      label(toX(value), bottom + 16, tickText(x, value), toX(value) > width - 22 ? "end" : "middle"),
-    ]),
+    y.scale
+      .ticks((bottom - top) / 30, y.leastStep)
+      .map((value) => [
+        line(left, toY(value), right, toY(value), "gridline"),
+        label(left - 7, toY(value) + 4, tickText(y, value), "end"),
+      ]),
+    x.scale
+      .ticks((right - left) / 75, x.leastStep)
+      .map((value) => [
+        line(toX(value), bottom, toX(value), bottom + 4, "axis"),
+        label(toX(value), bottom + 16, tickText(x, value), toX(value) > width - 22 ? "end" : "middle"),
+      ]),
     line(left, bottom, right, bottom, "axis"),
     label((left + right) / 2, height - 3, x.title),
     label(0, 11, y.title, "start"),

@@ -17,8 +17,12 @@ function comparisonSummary(data) {
     tiles([
       ["End to end, A", duration(overall.a_us), "the baseline"],
       ["End to end, B", duration(overall.b_us), verdictBadge(overall)],
-      ["B ÷ A", ratioText(overall.ratio), `${intervalName(data)} ${intervalText(overall)}`],
-      ["Slower nodes", `${count("slower")} of ${whole(data.nodes.length)}`, `${count("faster")} faster, ${count("inconclusive")} inconclusive`],
+      [`B ÷ A, ${intervalName(data)}`, ratioText(overall.ratio), intervalText(overall)],
+      [
+        "Slower nodes",
+        `${count("slower")} of ${whole(data.nodes.length)}`,
+        `${count("faster")} faster, ${count("inconclusive")} inconclusive`,
+      ],
     ]),
     notes(data.notes),
   );
@@ -31,7 +35,11 @@ function ratiosSection(data) {
     value: (node) => node.ratio,
     base: 1,
     interval: (node) => [node.low, node.high],
-    y: { scale: ratioScale(data.nodes.flatMap((node) => [node.low, node.high])), title: "B ÷ A (log scale)", show: (ratio) => `${quantity(ratio)}×` },
+    y: {
+      scale: ratioScale(data.nodes.flatMap((node) => [node.low, node.high])),
+      title: "B ÷ A (log scale)",
+      show: (ratio) => `${quantity(ratio)}×`,
+    },
     tone: verdictFill,
     describe: (node) => [nodeCaption(node), `${ratioText(node.ratio)} (${intervalText(node)}), ${node.verdict}`],
     height: 240,
@@ -39,7 +47,14 @@ function ratiosSection(data) {
   return section(
     "ratios",
     "Ratios",
-    heading("Time ratios along the run", swatches([["warm", "slower"], ["gain", "faster"], ["plain", "no change shown"]])),
+    heading(
+      "Time ratios along the run",
+      swatches([
+        ["warm", "slower"],
+        ["gain", "faster"],
+        ["plain", "no change shown"],
+      ]),
+    ),
     note(`Above 1×, B takes longer than A. Each thin line is a ${intervalName(data)}.`),
     chart.element,
   );
@@ -55,7 +70,12 @@ function ratioTableSection(data) {
       ...nodeColumns(data.nodes),
       numberColumn("A", (node) => node.a_us, duration, 56),
       numberColumn("Change", timeLost, changeText, 66),
-      numberColumn("B ÷ A", (node) => node.ratio, (ratio, node) => [ratioText(ratio), html("span", { class: "clip second" }, intervalText(node))], 100),
+      numberColumn(
+        "B ÷ A",
+        (node) => node.ratio,
+        (ratio, node) => [ratioText(ratio), html("span", { class: "clip second" }, intervalText(node))],
+        100,
+      ),
       spare(ratioPlotColumn(data.nodes, verdictFill)),
       { title: "Verdict", text: true, width: 88, value: (node) => node.verdict, cell: verdictBadge },
     ],
@@ -78,7 +98,13 @@ function inspectRatio(node, data) {
         ["Pairs of processes", whole(data.pairs)],
       ]),
     ),
-    block("In A", facts([[`Node ${node.index_a}`, node.name_a], ["Matched by", node.matched_by]])),
+    block(
+      "In A",
+      facts([
+        [`Node ${node.index_a}`, node.name_a],
+        ["Matched by", node.matched_by],
+      ]),
+    ),
     layersBlock(node),
   ];
 }
@@ -88,6 +114,13 @@ function buildPage(data) {
   selection.offer(data.nodes, greatestBy(slower.length ? slower : data.nodes, timeLost));
   const views = data.nodes.length
     ? [ratiosSection(data), ratioTableSection(data)]
-    : [section("table", "Nodes", heading("Nodes"), absent("No node of B was matched with one of A, so only the whole model was compared."))];
+    : [
+        section(
+          "table",
+          "Nodes",
+          heading("Nodes"),
+          absent("No node of B was matched with one of A, so only the whole model was compared."),
+        ),
+      ];
   return { sections: [comparisonSummary(data), views], inspect: (node) => inspectRatio(node, data) };
 }

@@ -66,7 +66,7 @@ function dataflowView({ nodes, heat, caption, describe, onMove }) {
     const cut = to.position > from.until;
     const d = cut
       ? `M${middle - 6},${endY - 18}Q${middle},${endY} ${endX},${endY}`
-      : `M${onScreen(toX(from.position))},${startY}H${onScreen(turn)}M${turn},${startY}` +
+      : `M${onScreen(toX(near ? from.position : to.position - 1))},${startY}H${onScreen(turn)}M${turn},${startY}` +
         `C${middle},${startY} ${middle - 8},${endY} ${endX - 20},${endY}H${endX}`;
     return svg("path", { class: classes("edge", cut && "cut", near && "near"), d });
   }
@@ -90,7 +90,13 @@ function dataflowView({ nodes, heat, caption, describe, onMove }) {
         ...tooltip.on(() => describe(node)),
       },
       svg("rect", { class: "column", x: x - pitch / 2, width: pitch, height }),
-      label(x, height - 24, name.length > room ? `${name.slice(0, room - 2).join("")}…` : name.join(""), "middle", "strong"),
+      label(
+        x,
+        height - 24,
+        name.length > room ? `${name.slice(0, room - 2).join("")}…` : name.join(""),
+        "middle",
+        "strong",
+      ),
       label(x, height - 9, caption(node)),
     );
   }
@@ -144,7 +150,10 @@ function dataflowWithOverview(strip, flow) {
   return [
     overview?.element,
     graph.element,
-    graph.crowded && note(`Over ${FLOW.lanes} results are live at once, so dotted edges are cut short. A node's details list them all.`),
+    graph.crowded &&
+      note(
+        `Over ${FLOW.lanes} results are live at once, so dotted edges are cut short. A node's details list them all.`,
+      ),
   ];
 }
 

@@ -3,10 +3,21 @@
 /** For each status: its label, its badge's tone, its bar's class, and what it means. */
 const STATUSES = {
   match: { text: "match", tone: "good", bar: "plain", meaning: "Within tolerance." },
-  rounding: { text: "rounding", bar: "plain", meaning: "Beyond tolerance by rounding alone: it is right when given the reference's inputs." },
-  inherited: { text: "inherited", bar: "pale", meaning: "Wrong only through its inputs: it is right when given the reference's." },
+  rounding: {
+    text: "rounding",
+    bar: "plain",
+    meaning: "Beyond tolerance by rounding alone: it is right when given the reference's inputs.",
+  },
+  inherited: {
+    text: "inherited",
+    bar: "pale",
+    meaning: "Wrong only through its inputs: it is right when given the reference's.",
+  },
   diverged: { text: "diverged", tone: "bad", bar: "warm", meaning: "Beyond tolerance." },
-  statistics_match: { text: "statistics only", meaning: "The statistics agree, which does not show that the values do." },
+  statistics_match: {
+    text: "statistics only",
+    meaning: "The statistics agree, which does not show that the values do.",
+  },
   not_compared: { text: "not compared", meaning: "Not compared." },
 };
 
@@ -34,7 +45,14 @@ const toleranceText = (errors) =>
   errors.rtol || errors.atol ? `rtol ${quantity(errors.rtol, 2)}, atol ${quantity(errors.atol, 2)}` : "exact equality";
 
 function errorBlocks(node) {
-  if (node.shapes) return block("Error", facts([["Shape", shapeText(node.shapes[0])], ["Expected", shapeText(node.shapes[1])]]));
+  if (node.shapes)
+    return block(
+      "Error",
+      facts([
+        ["Shape", shapeText(node.shapes[0])],
+        ["Expected", shapeText(node.shapes[1])],
+      ]),
+    );
   if (node.elements == null) return null;
   const against = (found, expected) => (found || expected ? `${whole(found)}, expected ${whole(expected)}` : "none");
   const worst = node.worst;
@@ -57,13 +75,18 @@ function errorBlocks(node) {
     worst &&
       block(
         "Worst element",
-        facts([["At", shapeText(worst.index)], ["Is", elementText(worst.actual)], ["Expected", elementText(worst.expected)]]),
+        facts([
+          ["At", shapeText(worst.index)],
+          ["Is", elementText(worst.actual)],
+          ["Expected", elementText(worst.expected)],
+        ]),
       ),
   ];
 }
 
 /** Enough digits to tell two float32 values apart. */
-const elementText = (value) => (typeof value === "number" && !Number.isInteger(value) ? String(Number(value.toPrecision(9))) : String(value));
+const elementText = (value) =>
+  typeof value === "number" && !Number.isInteger(value) ? String(Number(value.toPrecision(9))) : String(value);
 
 function counterpartBlock(node) {
   return block(
@@ -84,7 +107,11 @@ function inspectComparedNode(node, data) {
     block(
       "Status",
       html("p", {}, statusBadge(node), " ", statusOf(node).meaning),
-      facts([["Reason", node.reason], ["Tensor", node.tensor], ["Shape", node.shape]]),
+      facts([
+        ["Reason", node.reason],
+        ["Tensor", node.tensor],
+        ["Shape", node.shape],
+      ]),
     ),
     errorBlocks(node),
     node.index_b != null && counterpartBlock(node),

@@ -45,7 +45,10 @@ function onWidthChange(element, draw) {
 const tooltip = {
   element: document.getElementById("tooltip"),
   show(event, lines) {
-    const box = setChildren(this.element, lines.filter(Boolean).map((line) => html("div", {}, line)));
+    const box = setChildren(
+      this.element,
+      lines.filter(Boolean).map((line) => html("div", {}, line)),
+    );
     box.hidden = false;
     const below = event.clientY + 16;
     box.style.left = `${clamp(event.clientX + 12, 4, innerWidth - box.offsetWidth - 20)}px`;

@@ -24,7 +24,13 @@ function histogram({ counts, x, noun, logCounts = false, marks = [] }) {
     const pitch = (frame.right - frame.left) / counts.length;
     const bar = (count, bin) => {
       const top = Math.min(frame.toY(count), frame.bottom - 1.5);
-      return svg("rect", { class: "plain", x: frame.left + bin * pitch, y: top, width: pitch - 1, height: frame.bottom - top });
+      return svg("rect", {
+        class: "plain",
+        x: frame.left + bin * pitch,
+        y: top,
+        width: pitch - 1,
+        height: frame.bottom - top,
+      });
     };
     frame.add(counts.map((count, bin) => count > 0 && bar(count, bin)));
     let taken = 0;

@@ -1,6 +1,6 @@
 // Time by layer: each box is as wide as its time, with its parts below it.
 
-const ICICLE = { rowHeight: 28, narrowest: 3, rows: 10 };
+const ICICLE = { rowHeight: 28, narrowest: 3, labelled: 42, rows: 10 };
 
 /** Turns a branch of the page's data into cells. A cell with a `node` is a leaf. */
 function growTree(branch, parent = null) {
@@ -17,26 +17,27 @@ function growTree(branch, parent = null) {
 }
 
 const lineage = (cell) => (cell ? [...lineage(cell.parent), cell] : []);
-const cellPath = (cell) => lineage(cell).slice(1).map((step) => step.name).join("/");
+const cellPath = (cell) =>
+  lineage(cell)
+    .slice(1)
+    .map((step) => step.name)
+    .join("/");
 
 /** Neighbours too thin to draw are gathered into cells that zoom like any other. */
 function visibleChildren(cell, pixelsPerUs) {
   const found = [];
-  let thin = [];
+  let [thin, thinUs] = [[], 0];
   const gather = () => {
     const nodes = thin.flatMap((child) => child.nodes);
     const us = sum(thin.map((child) => child.us));
-    if (thin.length > 1) found.push({ name: counted(thin.length, "small part"), us, parent: cell, nodes, children: thin });
+    if (thin.length > 1)
+      found.push({ name: counted(thin.length, "small part"), us, parent: cell, nodes, children: thin, gathered: true });
     else found.push(...thin);
-    thin = [];
+    [thin, thinUs] = [[], 0];
   };
-  let thinUs = 0;
   for (const child of cell.children) {
     const wide = child.us * pixelsPerUs >= ICICLE.narrowest;
-    if (wide || thinUs * pixelsPerUs >= 8 * ICICLE.narrowest) {
-      gather();
-      thinUs = 0;
-    }
+    if (wide || thinUs * pixelsPerUs >= 8 * ICICLE.narrowest) gather();
     if (wide) found.push(child);
     else {
       thin.push(child);
@@ -44,13 +45,15 @@ function visibleChildren(cell, pixelsPerUs) {
     }
   }
   gather();
-  return found.map((child) => ({ cell: child, gathered: child.children[0]?.parent === cell }));
+  return found;
 }
 
 function icicleView(firstRoot) {
   const crumbs = html("div", { class: "crumbs" });
   const area = html("div", { class: "icicle", role: "group", "aria-label": "Time by layer", onkeydown: moveFocus });
-  let root, focus, boxes = [];
+  let root,
+    focus,
+    boxes = [];
   const title = (cell) => (cell === root ? "Whole model" : cell.name);
   const share = (cell) => percent((100 * cell.us) / root.us);
 
@@ -67,7 +70,7 @@ function icicleView(firstRoot) {
     const measure = `${duration(cell.us)} · ${share(cell)}${cell.node ? "" : ` · ${counted(cell.nodes.length, "node")}`}`;
     const element = button(
       {
-        class: classes("heat", cell.node ? "leaf" : "group", width > 34 && "labelled"),
+        class: classes("heat", cell.node ? "leaf" : "group", width > ICICLE.labelled && "labelled"),
         style: {
           left: `${left}px`,
           top: `${depth * ICICLE.rowHeight}px`,
@@ -79,7 +82,7 @@ function icicleView(firstRoot) {
         onclick: () => (cell.node ? selection.choose(cell.node) : zoom(cell === focus ? (cell.parent ?? cell) : cell)),
         ...tooltip.on(() => [name, measure]),
       },
-      width > 34 && html("span", { class: "clip" }, title(cell)),
+      width > ICICLE.labelled && html("span", { class: "clip" }, title(cell)),
       width > 6.5 * title(cell).length + 54 && html("span", { class: !cell.node && "muted" }, share(cell)),
     );
     return { cell, left, width, depth, element };
@@ -89,21 +92,29 @@ function icicleView(firstRoot) {
     const pixelsPerUs = area.clientWidth / focus.us;
     const slowestUs = greatest(focus.nodes.map((node) => node.mean_us ?? 0));
     boxes = [];
-    const place = (cell, left, depth, gathered) => {
+    const place = (cell, left, depth) => {
       const width = cell.us * pixelsPerUs;
       if (depth && !(width >= 1)) return;
       boxes.push(box(cell, left, width, depth, slowestUs));
-      if (gathered || depth + 1 >= ICICLE.rows) return;
+      if ((cell.gathered && depth) || depth + 1 >= ICICLE.rows) return;
       for (const child of visibleChildren(cell, pixelsPerUs)) {
-        place(child.cell, left, depth + 1, child.gathered);
-        left += child.cell.us * pixelsPerUs;
+        place(child, left, depth + 1);
+        left += child.us * pixelsPerUs;
       }
     };
-    place(focus, 0, 0, false);
+    place(focus, 0, 0);
     area.style.height = `${(greatest(boxes.map((found) => found.depth)) + 1) * ICICLE.rowHeight}px`;
-    setChildren(area, boxes.map((found) => found.element));
+    setChildren(
+      area,
+      boxes.map((found) => found.element),
+    );
     const crumb = (cell) => [button({ class: "link", onclick: () => zoom(cell) }, title(cell)), "›"];
-    setChildren(crumbs, lineage(focus.parent).map(crumb), html("b", {}, title(focus)), html("span", { class: "muted" }, duration(focus.us)));
+    setChildren(
+      crumbs,
+      lineage(focus.parent).map(crumb),
+      html("b", {}, title(focus)),
+      html("span", { class: "muted" }, duration(focus.us)),
+    );
     highlight();
   }
 

@@ -7,12 +7,22 @@ function operatorColumns() {
   return [
     { ...numberColumn("#", (row) => row.index, String, 30), ascending: true },
     { title: "Operator and inputs", text: true, value: (row) => row.op, cell: (row) => twoLines(row.op, row.label) },
-    { title: "Category", text: true, spare: true, width: 92, value: (row) => row.category, cell: (row) => html("span", { class: "clip muted" }, row.category) },
+    {
+      title: "Category",
+      text: true,
+      spare: true,
+      width: 92,
+      value: (row) => row.category,
+      cell: (row) => html("span", { class: "clip muted" }, row.category),
+    },
   ];
 }
 
 function operatorPercentile(result, name) {
-  return optional(result[`${name}_time`], (time) => fromMs(time) + (result.unsupported_percentiles.includes(name) ? "*" : ""));
+  return optional(
+    result[`${name}_time`],
+    (time) => fromMs(time) + (result.unsupported_percentiles.includes(name) ? "*" : ""),
+  );
 }
 
 function operatorBlock(title, result) {

@@ -9,8 +9,14 @@ function operatorPairsSummary(data, rows) {
     "Summary",
     tiles([
       ["Typical B ÷ A", ratioText(typical), "geometric mean, forward"],
-      extreme("Lowest ratio", greatestBy(compared, (row) => -row.ratio)),
-      extreme("Highest ratio", greatestBy(compared, (row) => row.ratio)),
+      extreme(
+        "Lowest ratio",
+        greatestBy(compared, (row) => -row.ratio),
+      ),
+      extreme(
+        "Highest ratio",
+        greatestBy(compared, (row) => row.ratio),
+      ),
       ["Compared", whole(data.compared), `of ${counted(rows.length, "input")}`],
     ]),
     notes([...data.above, ...data.below]),
@@ -22,7 +28,8 @@ function operatorPairsSection(rows) {
     ...numberColumn(`${name.toUpperCase()} forward`, (row) => row[name]?.avg_time_forward, fromMs, 72),
     cell: (row) => (row[name]?.error ? badge("error", "bad") : known(row[name]?.avg_time_forward, fromMs)),
   });
-  const backward = (row) => row.backward_ratio != null && html("span", { class: "clip second" }, `back ${ratioText(row.backward_ratio)}`);
+  const backward = (row) =>
+    row.backward_ratio != null && html("span", { class: "clip second" }, `back ${ratioText(row.backward_ratio)}`);
   return tableSection({
     title: "Operators",
     noun: "result",
@@ -33,7 +40,12 @@ function operatorPairsSection(rows) {
       ...operatorColumns().slice(0, 2),
       side("a"),
       side("b"),
-      numberColumn("B ÷ A", (row) => row.ratio, (ratio, row) => [ratioText(ratio), backward(row)], 84),
+      numberColumn(
+        "B ÷ A",
+        (row) => row.ratio,
+        (ratio, row) => [ratioText(ratio), backward(row)],
+        84,
+      ),
       ratioPlotColumn(rows, (row) => (row.ratio > 1 ? "warm" : "gain")),
     ],
   });
@@ -41,7 +53,11 @@ function operatorPairsSection(rows) {
 
 function buildPage(data) {
   const rows = data.results.map((result, index) => ({ ...result, index }));
-  selection.offer(rows, greatestBy(rows, (row) => row.ratio ?? 0), "result");
+  selection.offer(
+    rows,
+    greatestBy(rows, (row) => row.ratio ?? 0),
+    "result",
+  );
   return {
     sections: [operatorPairsSummary(data, rows), operatorPairsSection(rows)],
     inspect: (row) => [operatorHead(row), operatorBlock("A", row.a), operatorBlock("B", row.b)],

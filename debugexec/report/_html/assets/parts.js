@@ -8,12 +8,20 @@ function section(id, label, ...children) {
 const heading = (title, ...controls) => html("div", { class: "bar-row" }, html("h2", {}, title), controls);
 const block = (title, ...children) => html("div", { class: "stack" }, html("h3", {}, title), children);
 const note = (...text) => html("p", { class: "note" }, text);
-const withCommands = (text) => text.split(/`(debugexec [^`]*)`/).map((part, i) => (i % 2 ? html("code", {}, part) : part));
+const withCommands = (text) =>
+  text.split(/`(debugexec [^`]*)`/).map((part, i) => (i % 2 ? html("code", {}, part) : part));
 const notes = (lines) =>
-  lines.length > 0 && html("ul", { class: "notes ruled note" }, lines.map((line) => html("li", {}, withCommands(line))));
+  lines.length > 0 &&
+  html(
+    "ul",
+    { class: "notes ruled note" },
+    lines.map((line) => html("li", {}, withCommands(line))),
+  );
 /** Stands where a chart would, and says why there is none. */
 const absent = (text) => html("p", { class: "absent" }, text);
-const verbatim = (text) => html("div", { class: "verbatim" }, text);
+/** Lets a long name wrap between its parts. */
+const breakable = (text) => text.split(/(?<=[/_])/).map((part) => [part, html("wbr")]);
+const verbatim = (text) => html("div", { class: "verbatim" }, breakable(text));
 const clippedPath = (text) => html("span", { class: "clip-start", title: text }, html("bdi", { dir: "ltr" }, text));
 /** `tone` is "good", "bad" or nothing. */
 const badge = (text, tone) => html("span", { class: classes("badge", tone) }, text);
@@ -25,7 +33,13 @@ const heatStyle = (fraction) => ({ "--heat": `${Math.round(100 * clamp(fraction 
 /** The large figures at the top. Each entry is [label, value, detail]. */
 function tiles(entries) {
   const tile = ([label, value, detail]) =>
-    html("div", {}, html("dt", {}, label), html("dd", { class: "value" }, value), html("dd", { class: "detail" }, detail));
+    html(
+      "div",
+      {},
+      html("dt", {}, label),
+      html("dd", { class: "value" }, value),
+      html("dd", { class: "detail" }, detail),
+    );
   return html("dl", { class: "tiles" }, entries.filter(Boolean).map(tile));
 }
 
@@ -48,7 +62,10 @@ function figures(pairs) {
 
 /** The key to a chart's colours. Each entry is [class, text]. */
 function swatches(entries) {
-  const swatch = ([style, text]) => [svg("svg", { width: 16, height: 10 }, svg("rect", { class: style, x: 6, width: 10, height: 10, rx: 2 })), text];
+  const swatch = ([style, text]) => [
+    svg("svg", { width: 16, height: 10 }, svg("rect", { class: style, x: 6, width: 10, height: 10, rx: 2 })),
+    text,
+  ];
   return html("div", { class: "legend" }, entries.map(swatch));
 }
 
@@ -66,7 +83,11 @@ function showNodeButton(index, text = `Show node ${index}`) {
 function nodeLinks(nodes, whenNone) {
   const most = 40;
   const link = (node) =>
-    button({ class: "node-link link", onclick: () => selection.choose(node) }, html("span", {}, node.index), clippedPath(nodeTitle(node)));
+    button(
+      { class: "node-link link", onclick: () => selection.choose(node) },
+      html("span", {}, node.index),
+      clippedPath(nodeTitle(node)),
+    );
   if (!nodes.length) return note(whenNone);
   return [nodes.slice(0, most).map(link), nodes.length > most && note(`and ${whole(nodes.length - most)} more`)];
 }
@@ -82,7 +103,7 @@ function inspectorHead(kicker, title, subtitle) {
     "div",
     { class: "stack" },
     html("div", { class: "bar-row" }, html("h3", {}, kicker), close),
-    html("h2", { class: "verbatim" }, title),
-    subtitle !== title && html("div", { class: "verbatim muted" }, subtitle),
+    html("h2", { class: "verbatim" }, breakable(title)),
+    subtitle !== title && html("div", { class: "verbatim muted" }, breakable(subtitle)),
   );
 }

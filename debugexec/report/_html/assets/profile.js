@@ -22,7 +22,11 @@ function layersSection(data, tree, folded) {
   if (!data.total_us) return frame(heading(title), absent("This run has no times to divide."));
   const view = icicleView(folded);
   const foldable = JSON.stringify(data.tree) !== JSON.stringify(data.folded_tree);
-  const fold = html("input", { type: "checkbox", checked: true, onchange: () => view.show(fold.checked ? folded : tree) });
+  const fold = html("input", {
+    type: "checkbox",
+    checked: true,
+    onchange: () => view.show(fold.checked ? folded : tree),
+  });
   return frame(
     heading(title, foldable && html("label", { class: "note" }, fold, " Join repeated blocks")),
     note(
@@ -36,7 +40,13 @@ function layersSection(data, tree, folded) {
 function nodesSection(data) {
   const topShare = greatest(data.nodes.map((node) => node.share_percent ?? 0));
   const weak = PERCENTILES.filter((name) => data.nodes.some((node) => node.unsupported_percentiles.includes(name)));
-  const percentile = (name) => numberColumn(name, (node) => node[`${name}_us`], (_, node) => percentileText(node, name), 62);
+  const percentile = (name) =>
+    numberColumn(
+      name,
+      (node) => node[`${name}_us`],
+      (_, node) => percentileText(node, name),
+      62,
+    );
   return tableSection({
     title: "Nodes",
     items: data.nodes,
@@ -44,12 +54,24 @@ function nodesSection(data) {
     sortBy: "Mean",
     columns: [
       ...nodeColumns(data.nodes),
-      numberColumn("Share", (node) => node.share_percent, (share) => [percent(share), meter(share / topShare)], 52),
+      numberColumn(
+        "Share",
+        (node) => node.share_percent,
+        (share) => [percent(share), meter(share / topShare)],
+        52,
+      ),
       numberColumn("Mean", (node) => node.mean_us, duration, 62),
       percentile("p50"),
       spare(percentile("p90")),
       percentile("p99"),
-      spare(numberColumn("Of roof", (node) => node.percent_of_peak, (share) => `${whole(share)}%`, 56)),
+      spare(
+        numberColumn(
+          "Of roof",
+          (node) => node.percent_of_peak,
+          (share) => `${whole(share)}%`,
+          56,
+        ),
+      ),
     ],
     footer: tooFewSamples(weak, data),
   });
@@ -81,7 +103,8 @@ function timeFlowSection(data) {
 
 function whyNoRoofline(data) {
   if (!data.total_us) return "No node was timed, so there are no speeds to plot.";
-  if (data.nodes.some((node) => node.flops != null)) return "No timed node does arithmetic, so there are no speeds to plot.";
+  if (data.nodes.some((node) => node.flops != null))
+    return "No timed node does arithmetic, so there are no speeds to plot.";
   return "This dump has no FLOP counts. They come from the kernels' TIR, which only a model built by debugexec carries.";
 }
 
@@ -101,7 +124,12 @@ function memorySection(data) {
     describe: (node) => [nodeCaption(node), `${byteSize(node.live_bytes)} live`],
     height: 200,
   });
-  return frame(note("The tensors that must exist while each node runs, worked out from the dataflow. Inputs and weights are apart."), chart.element);
+  return frame(
+    note(
+      "The tensors that must exist while each node runs, worked out from the dataflow. Inputs and weights are apart.",
+    ),
+    chart.element,
+  );
 }
 
 function buildPage(data) {

@@ -44,17 +44,26 @@ function workBlock(node) {
 function valuesView(output, command) {
   const { stats, counts } = output;
   if (output.problem) return note(`No histogram: ${output.problem}`);
-  if (!output.stored) return note(`${stats ? "No histogram: the values were" : "The values and their statistics were"} not stored. Profile with --tensors all.`);
+  if (!output.stored)
+    return note(
+      `${stats ? "No histogram: the values were" : "The values and their statistics were"} not stored. Profile with --tensors all.`,
+    );
   if (!counts) return note("No histogram: the page's reading limit was reached. See ", html("code", {}, command), ".");
   if (!counts.length) return note("It has no finite value.");
   if (counts.length === 1) return note(`Every finite value is ${quantity(stats.min)}.`);
-  const x = { scale: linearScale(stats.min, stats.max), title: output.shape.startsWith("complex") ? "Magnitude" : "Value" };
+  const x = {
+    scale: linearScale(stats.min, stats.max),
+    title: output.shape.startsWith("complex") ? "Magnitude" : "Value",
+  };
   return histogram({ counts, x, noun: "values", logCounts: true });
 }
 
 function outputBlock(node, output, position) {
   const stats = output.stats;
-  const nonFinite = [[stats?.nan, "NaN"], [stats?.inf, "Inf"]].filter(([count]) => count);
+  const nonFinite = [
+    [stats?.nan, "NaN"],
+    [stats?.inf, "Inf"],
+  ].filter(([count]) => count);
   return block(
     node.outputs.length > 1 ? `Output ${position}` : "Output",
     facts([[output.shape, byteSize(output.bytes)]]),
@@ -63,7 +72,10 @@ function outputBlock(node, output, position) {
         ["Min", known(stats.min, quantity)],
         ["Mean", known(stats.mean, quantity)],
         ["Max", known(stats.max, quantity)],
-        ["NaN, Inf", nonFinite.length ? nonFinite.map(([count, name]) => badge(`${whole(count)} ${name}`, "bad")) : "none"],
+        [
+          "NaN, Inf",
+          nonFinite.length ? nonFinite.map(([count, name]) => badge(`${whole(count)} ${name}`, "bad")) : "none",
+        ],
       ]),
     valuesView(output, `debugexec tensors DUMP ${node.index}`),
   );
@@ -71,7 +83,9 @@ function outputBlock(node, output, position) {
 
 function tirBlock(node, data) {
   const kernel = data.kernels.find(({ name }) => name === node.kernel);
-  const why = kernel ? "Left out to keep the page small; the dump has it." : "Not known: only a model built by debugexec carries its TIR.";
+  const why = kernel
+    ? "Left out to keep the page small; the dump has it."
+    : "Not known: only a model built by debugexec carries its TIR.";
   const element = block("TIR", kernel?.tir ? html("pre", { tabindex: 0 }, kernel.tir) : note(why));
   element.classList.add("whole");
   return element;

@@ -3,7 +3,14 @@
 function alarmBanner(data) {
   const indices = new Set([data.failure, data.first_nonfinite, data.first_nan].map((found) => found?.index));
   const lines = data.alarms.map((alarm) => html("p", {}, alarm));
-  return lines.length > 0 && banner("bad", lines, [...indices].map((index) => showNodeButton(index)));
+  return (
+    lines.length > 0 &&
+    banner(
+      "bad",
+      lines,
+      [...indices].map((index) => showNodeButton(index)),
+    )
+  );
 }
 
 function profileTiles(data) {
@@ -11,10 +18,22 @@ function profileTiles(data) {
   const count = (timed < data.nodes.length ? `${whole(timed)} timed of ` : "") + counted(data.nodes.length, "node");
   const { end_to_end_us: wholeUs, gap_us: gap, memory_peak: peak } = data;
   return tiles([
-    ["End to end", known(wholeUs, duration), wholeUs == null ? "not measured" : `mean of ${counted(data.end_to_end_samples, "sample")}`],
+    [
+      "End to end",
+      known(wholeUs, duration),
+      wholeUs == null ? "not measured" : `mean of ${counted(data.end_to_end_samples, "sample")}`,
+    ],
     ["Node sum", known(data.total_us, duration), count],
-    ["Gap", known(gap, duration), gap != null && wholeUs ? `${percent((100 * gap) / wholeUs)} of end to end` : "needs both times"],
-    peak?.live_bytes > 0 && ["Peak intermediates", byteSize(peak.live_bytes), showNodeButton(peak.index, `at node ${peak.index}`)],
+    [
+      "Gap",
+      known(gap, duration),
+      gap != null && wholeUs ? `${percent((100 * gap) / wholeUs)} of end to end` : "needs both times",
+    ],
+    peak?.live_bytes > 0 && [
+      "Peak intermediates",
+      byteSize(peak.live_bytes),
+      showNodeButton(peak.index, `at node ${peak.index}`),
+    ],
   ]);
 }
 
@@ -29,7 +48,7 @@ function hottestBlock(data, tree) {
   const entry = ({ cell, us }) =>
     button(
       { class: "ranked", onclick: () => selection.choose(greatestBy(cell.own, (node) => node.mean_us ?? 0)) },
-      clippedPath(cellPath(cell) + (cell.own.length === 1 ? ` · ${operatorName(cell.own[0])}` : "")),
+      clippedPath(cellPath(cell) + (cell.own.length === 1 && cell.own[0].op ? ` · ${operatorName(cell.own[0])}` : "")),
       html("span", { class: "muted" }, duration(us)),
       html("span", {}, percent((100 * us) / data.total_us)),
       meter(us / data.total_us),
@@ -46,13 +65,19 @@ function adviceBlock(data) {
       html("p", {}, advice.evidence),
       html("p", { class: "muted" }, advice.action),
     );
-  const none = absent("None. Nothing in this run points to a known cause of slowness.");
+  const none = absent(
+    "None. Nothing in this run points to a known cause of slowness." +
+      (data.kernels.length ? "" : " Schedules were not examined: that takes a model built by debugexec."),
+  );
   return block("Advice", data.advice.length ? data.advice.map(entry) : none);
 }
 
 function profileSummary(data, tree) {
-  const origin = `Dump: ${data.dump}` + (data.conditions.created ? `, made ${data.conditions.created.replace("T", " ")}.` : ".");
-  const untimed = data.nodes.length ? "This run has no times, so there are no hottest layers and no advice." : "This dump holds no nodes.";
+  const origin =
+    `Dump: ${data.dump}` + (data.conditions.created ? `, made ${data.conditions.created.replace("T", " ")}.` : ".");
+  const untimed = data.nodes.length
+    ? "This run has no times, so there are no hottest layers and no advice."
+    : "This dump holds no nodes.";
   return section(
     "summary",
     "Summary",

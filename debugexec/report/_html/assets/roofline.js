@@ -8,7 +8,10 @@ function rooflineChart(nodes, peak) {
   if (roofs.length && greatest(bandwidths) > bandwidths.at(-1)) roofs.push(["cache", greatest(bandwidths)]);
   const xs = [...nodes.map(intensity), ...roofs.map(([, speed]) => peak.gflops / speed)];
   const ys = [...nodes.map((node) => node.gflops_per_s), ...roofs.map(() => peak.gflops)];
-  const x = { scale: logScale(least(xs) / 2.5, greatest(xs) * 2.5), title: "Arithmetic intensity (FLOP per byte, log scale)" };
+  const x = {
+    scale: logScale(least(xs) / 2.5, greatest(xs) * 2.5),
+    title: "Arithmetic intensity (FLOP per byte, log scale)",
+  };
   const y = { scale: logScale(least(ys) / 2, greatest(ys) * 2.5), title: "Speed (GFLOP/s, log scale)" };
   const slowestUs = greatest(nodes.map((node) => node.mean_us));
 
@@ -26,19 +29,20 @@ function rooflineChart(nodes, peak) {
     const spot = (node) => ({
       cx: frame.toX(intensity(node)),
       cy: frame.toY(node.gflops_per_s),
-      r: 3 + 6 * Math.sqrt(node.mean_us / slowestUs),
+      r: (nodes.length > 500 ? 0.5 : 1) * (3 + 6 * Math.sqrt(node.mean_us / slowestUs)),
     });
     // Of nodes that would cover each other, only the slowest is drawn.
     const dots = new Map();
     for (const node of nodes.toSorted((a, b) => b.mean_us - a.mean_us)) {
       const at = spot(node);
-      const key = `${Math.round(at.cx / 4)},${Math.round(at.cy / 4)}`;
+      const key = `${Math.round(at.cx / 5)},${Math.round(at.cy / 5)}`;
       if (!dots.has(key)) dots.set(key, { node, at });
     }
     frame.add(
-      roofs.map((entry, order) => roof(frame, entry, order)),
-      roofs.length > 0 && label(frame.right, frame.toY(peak.gflops) - 7, `peak ${figure(peak.gflops)} GFLOP/s`, "end", "halo"),
       [...dots.values()].map(({ at }) => svg("circle", { class: "dot", ...at })),
+      roofs.map((entry, order) => roof(frame, entry, order)),
+      roofs.length > 0 &&
+        label(frame.right, frame.toY(peak.gflops) - 7, `peak ${figure(peak.gflops)} GFLOP/s`, "end", "halo"),
     );
     return {
       frame,
@@ -64,7 +68,9 @@ function rooflineSection(nodes, peak, whyNone) {
   const leftOut = nodes.length - placed.length;
   const legend = [
     `A dot is a ${selection.noun}, and a larger one takes more time.`,
-    peak ? "Its distance below the roof is the room to speed it up." : "The device's peak was not measured, so no roof is drawn.",
+    peak
+      ? "Its distance below the roof is the room to speed it up."
+      : "The device's peak was not measured, so no roof is drawn.",
     leftOut > 0 && `Left out: ${counted(leftOut, selection.noun)} with no FLOPs or no time.`,
   ];
   const body = placed.length ? [note(legend.filter(Boolean).join(" ")), rooflineChart(placed, peak)] : absent(whyNone);

@@ -6,7 +6,20 @@
  * Bars rise or hang from `base`, and `interval(node)` is [low, high].
  * Where nodes outnumber pixels, each column shows its longest bar.
  */
-function stripChart({ name, nodes, value, y, describe, tone = () => "warm", mark, base, interval, span, solid, height = 170 }) {
+function stripChart({
+  name,
+  nodes,
+  value,
+  y,
+  describe,
+  tone = () => "warm",
+  mark,
+  base,
+  interval,
+  span,
+  solid,
+  height = 170,
+}) {
   const x = {
     scale: linearScale(-0.5, nodes.length - 0.5),
     leastStep: 1,
@@ -24,7 +37,9 @@ function stripChart({ name, nodes, value, y, describe, tone = () => "warm", mark
     nodes.forEach((node, position) => columns[columnOf(position)].push(node));
     const baseline = base == null ? bottom : frame.toY(base);
     const reach = (node) => clamp(frame.toY(value(node)), top, bottom) - baseline;
-    const tallest = columns.map((members) => greatestBy(members, (node) => (value(node) == null ? -1 : Math.abs(reach(node)))));
+    const tallest = columns.map((members) =>
+      greatestBy(members, (node) => (value(node) == null ? -1 : Math.abs(reach(node)))),
+    );
     const centre = (node) => left + (columnOf(selection.positions.get(node)) + 0.5) * pitch;
     const barWidth = solid ? pitch : Math.min(pitch > 4 ? pitch - 1.5 : pitch, 36);
 
@@ -53,7 +68,14 @@ function stripChart({ name, nodes, value, y, describe, tone = () => "warm", mark
       return svg("rect", { class: "window", x: from, y: top, width: Math.max(to - from, 2), height: bottom - top });
     };
     const outline = (node) =>
-      svg("rect", { class: "cursor thin", x: centre(node) - barWidth / 2 - 1, y: top - 1, width: barWidth + 2, height: bottom - top + 2, rx: 2 });
+      svg("rect", {
+        class: "cursor thin",
+        x: centre(node) - barWidth / 2 - 1,
+        y: top - 1,
+        width: barWidth + 2,
+        height: bottom - top + 2,
+        rx: 2,
+      });
     return {
       frame,
       pick: (pointerX) => tallest[Math.floor((pointerX - left) / pitch)],

@@ -27,7 +27,8 @@ function nodeColumns(nodes) {
 
 const spare = (column) => ({ ...column, spare: true });
 const cellClass = (column) => classes(column.centred ? "centred" : !column.text && "right", column.spare && "spare");
-const trackList = (columns) => columns.map((column) => (column.width ? `${column.width}px` : "minmax(0, 1fr)")).join(" ");
+const trackList = (columns) =>
+  columns.map((column) => (column.width ? `${column.width}px` : "minmax(0, 1fr)")).join(" ");
 
 function sortedBy(items, column, ascending) {
   const collator = new Intl.Collator("en", { numeric: true });
@@ -58,7 +59,11 @@ function tableSection({ title, items, columns: offered, words, sortBy, noun = "n
   });
   const count = html("span", { class: "note count", role: "status" });
   const headers = columns.map((column) =>
-    html("div", { role: "columnheader", class: cellClass(column) }, button({ onclick: () => sort(column) }, column.title)),
+    html(
+      "div",
+      { role: "columnheader", class: cellClass(column) },
+      button({ onclick: () => sort(column) }, column.title),
+    ),
   );
   const rows = html("div", { class: "rows", role: "rowgroup" });
   const grid = html(
@@ -116,7 +121,9 @@ function tableSection({ title, items, columns: offered, words, sortBy, noun = "n
 
   function draw() {
     const first = Math.max(Math.floor(grid.scrollTop / ROW_HEIGHT) - 8, 0);
-    const inView = shown.slice(first, first + 30).map((item, offset) => [item, rowElements.get(item) ?? row(item, first + offset)]);
+    const inView = shown
+      .slice(first, first + 30)
+      .map((item, offset) => [item, rowElements.get(item) ?? row(item, first + offset)]);
     rowElements.clear();
     for (const [item, element] of inView) {
       rowElements.set(item, element);
@@ -129,7 +136,9 @@ function tableSection({ title, items, columns: offered, words, sortBy, noun = "n
   function reveal() {
     const top = shown.indexOf(selection.current) * ROW_HEIGHT;
     const room = grid.clientHeight - headers[0].parentElement.offsetHeight;
-    if (top >= 0) grid.scrollTop = clamp(grid.scrollTop, top + ROW_HEIGHT - room, top);
+    const nearest = clamp(grid.scrollTop, top + ROW_HEIGHT - room, top);
+    // A step scrolls as little as it can, and a jump lands with rows on both sides.
+    if (top >= 0) grid.scrollTop = Math.abs(nearest - grid.scrollTop) > ROW_HEIGHT ? top - 5 * ROW_HEIGHT : nearest;
     draw();
   }
 
