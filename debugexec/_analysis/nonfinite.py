@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from debugexec._dump.dump import Dump
-from debugexec._dump.reader import DumpSource, as_dump
+from debugexec._dump.reader import DumpSource, as_dump, with_statistics
 from debugexec._model.graph import Node, TensorStats
 from debugexec.errors import DumpError
 
@@ -31,7 +31,7 @@ def first_nonfinite(dump: DumpSource, *, nan_only: bool = False) -> NonFinite | 
     `nan_only` passes over Inf, which attention masks hold on purpose. Where no node makes one,
     an input that brought one in is named.
     """
-    opened = as_dump(dump)
+    opened = with_statistics(as_dump(dump))
     if not was_examined(opened):
         raise DumpError(
             f"{opened.path} lacks tensor statistics, so NaN and Inf cannot be traced. "

@@ -1,7 +1,7 @@
 import argparse
 from pathlib import Path
 
-from debugexec._dump.reader import open_dump
+from debugexec._dump.reader import open_dump, with_statistics
 from debugexec._model.messages import warn
 from debugexec.report import _tensors
 
@@ -15,4 +15,4 @@ def run(args: argparse.Namespace) -> None:
     dump = open_dump(args.dump)
     if not dump.complete:
         warn(f"{dump.path} is incomplete: it has the nodes that ran before it was cut.")
-    print(_tensors.listing(dump) if args.node is None else _tensors.detail(dump, dump.node(args.node)))
+    print(_tensors.listing(with_statistics(dump)) if args.node is None else _tensors.detail(dump, dump.node(args.node)))
