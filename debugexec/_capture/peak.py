@@ -23,7 +23,8 @@ _KERNELS_VERSION = 1
 # A peak from a busy machine may be low, so it is measured again after this long.
 _BUSY_PEAK_LIFE_S = 3600
 
-_this_process: dict[tuple[Path | None, str], Peak | None] = {}
+_this_process: dict[tuple[Path | None, str, bool], Peak | None] = {}
+"""By file, key, and whether it was measured afresh on request."""
 
 
 @dataclass(frozen=True)
@@ -49,13 +50,13 @@ def device_peak(device: compat.Device, target: str | None = None) -> Peak | None
         return None
     threads = thread_count(device) or 1
     key = _key(processor, compat.device_label(device), threads)
-    path = _path(key)
-    if mode == "refresh" or (path, key) not in _this_process:
-        kept = None if mode == "refresh" else _read(path, key)
+    path, refresh = _path(key), mode == "refresh"
+    if (path, key, refresh) not in _this_process:
+        kept = None if refresh else _read(path, key)
         if kept is None or not (kept.quiet or 0 <= time.time() - kept.measured_at < _BUSY_PEAK_LIFE_S):
             kept = _measure_and_keep(device, processor, threads, key, kept)
-        _this_process[path, key] = kept.peak if kept else None
-    return _this_process[path, key]
+        _this_process[path, key, refresh] = _this_process[path, key, False] = kept.peak if kept else None
+    return _this_process[path, key, refresh]
 
 
 def thread_count(device: compat.Device) -> int | None:

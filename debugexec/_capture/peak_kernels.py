@@ -1,6 +1,7 @@
 """Kernels that do nothing but multiply-adds or streaming, and the best that a CPU does on them."""
 
 import math
+import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -185,5 +186,6 @@ def measure(device: compat.Device, processor: Processor, threads: int) -> tuple[
     bandwidths = tuple(Bandwidth(size, max(each.best for each in level)) for size, level in streaming.items())
     method = f"best of {len(compute[-1].rates)} runs of {vectors.name} float32 multiply-adds, and of streaming kernels"
     rates, gflops = compute[-1].rates, max(each.best for each in compute)
-    quiet = sum(rate > gflops / 2 for rate in rates) >= 0.9 * len(rates)
+    # Time lost to other programs shows in the mean, and threads that wait for each other in the median.
+    quiet = statistics.harmonic_mean(rates) / 0.75 > statistics.median(rates) > gflops / 2
     return Peak(gflops, bandwidths, method), quiet

@@ -7,13 +7,12 @@ import contextlib
 import itertools
 import math
 import os
-import select
+import socket
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -35,8 +34,7 @@ if TYPE_CHECKING:
     from debugexec._runtime.program import Program, Recording
 
 _TURN_US = 4000
-_CALLS_A_TURN = (3, 200)
-_POLL_S = 0.05
+_CALLS_A_TURN = (3, 1000)
 
 
 @dataclass(frozen=True)
@@ -77,100 +75,77 @@ class Pairs:
         return [times for times in found if times]
 
 
-def _supervised(side: Side, pipes: tuple[Path, Path] | None, lean: bool) -> ProcessTimes | None:
+def _supervised(
+    side: Side, channel: int | None, lean: bool, stop: threading.Event | None = None
+) -> ProcessTimes | None:
     # Timing a remote kernel takes the compiler.
     environment = {"TVM_USE_RUNTIME_LIB": "1"} if lean and not side.remote else None
+    shared = () if channel is None else (channel,)
     try:
-        return supervise(_time_here, side, pipes, lean, timeout=side.timeout, environment=environment)
+        return supervise(
+            _time_here, side, channel, lean, timeout=side.timeout, environment=environment, shared=shared, stop=stop
+        )
     except DebugExecError as error:
         error.args = (f"{side.label}: {error}",)
         raise
 
 
-class _Player:
-    """The parent's hold on one process. A byte on `go` starts a turn, and one on `done` ends it."""
-
-    def __init__(self, side: Side, stem: Path, lean: bool) -> None:
-        pipes = stem.with_suffix(".go"), stem.with_suffix(".done")
-        for pipe in pipes:
-            os.mkfifo(pipe)
-        self._go, self._done = (os.open(pipe, os.O_RDWR) for pipe in pipes)
-        self.outcome: Future[ProcessTimes | None] = Future()
-
-        def watch() -> None:
-            try:
-                self.outcome.set_result(_supervised(side, pipes, lean))
-            except BaseException as error:
-                self.outcome.set_exception(error)
-
-        threading.Thread(target=watch, daemon=True).start()
-
-    def wait(self) -> bool:
-        """False if the process has ended."""
-        while not select.select([self._done], [], [], _POLL_S)[0]:
-            if self.outcome.done():
-                return False
-        return bool(os.read(self._done, 1))
-
-    def take_turn(self) -> bool:
-        os.write(self._go, b".")
-        return self.wait()
-
-    def close(self) -> None:
-        os.close(self._go)
-        os.close(self._done)
-
-
 def _together(sides: Sequence[Side], lean: bool) -> list[ProcessTimes | None]:
-    with tempfile.TemporaryDirectory(prefix="debugexec-") as folder, contextlib.ExitStack() as stack:
-        players = [
-            stack.enter_context(contextlib.closing(_Player(side, Path(folder, str(position)), lean)))
-            for position, side in enumerate(sides)
-        ]
-        alive = all([player.wait() for player in players])  # noqa: C419 - each is waited for
-        deadline = time.monotonic() + len(sides) * sides[0].seconds
-        for order in itertools.cycle((players, players[::-1])):
-            alive = alive and all(player.take_turn() for player in order)
-            if not alive or time.monotonic() > deadline:
-                break
-    for player in players:
-        player.outcome.exception()  # neither outlives the other's error
-    return [player.outcome.result() for player in players]
+    """A byte to a process starts its turn, and a byte from it says that it is ready for one."""
+    stop = threading.Event()
+
+    def attend(side: Side, channel: socket.socket) -> ProcessTimes | None:
+        with channel:  # its closing tells that the process has ended
+            return _supervised(side, channel.fileno(), lean, stop)
+
+    with ThreadPoolExecutor(len(sides)) as pool:
+        try:
+            with contextlib.ExitStack() as stack:
+                ours, theirs = zip(*(socket.socketpair() for _ in sides), strict=True)
+                channels = [stack.enter_context(channel) for channel in ours]
+                outcomes = [pool.submit(attend, side, channel) for side, channel in zip(sides, theirs, strict=True)]
+                with contextlib.suppress(ConnectionError):
+                    _give_turns(channels, len(sides) * sides[0].seconds)
+            return [outcome.result() for outcome in outcomes]
+        finally:
+            stop.set()
 
 
-def _turns(pipes: tuple[Path, Path] | None, seconds: float) -> Iterator[None]:
-    if pipes is None:
-        deadline = time.monotonic() + seconds
-        yield
-        while time.monotonic() < deadline:
-            yield
+def _give_turns(channels: list[socket.socket], seconds: float) -> None:
+    if not all(channel.recv(1) for channel in channels):
         return
-    # Opened without blocking, or a parent that has given up would be waited for for ever.
-    with contextlib.suppress(OSError):
-        go, done = os.open(pipes[0], os.O_RDONLY | os.O_NONBLOCK), os.open(pipes[1], os.O_WRONLY | os.O_NONBLOCK)
-        os.set_blocking(go, True)
+    deadline = time.monotonic() + seconds
+    for order in itertools.cycle((channels, channels[::-1])):
+        if not all(channel.send(b".") and channel.recv(1) for channel in order) or time.monotonic() > deadline:
+            return
+
+
+def _turns(channel: int | None) -> Iterator[None]:
+    if channel is None:
+        yield
+        return
+    with contextlib.suppress(ConnectionError):
         while True:
             progress.beat("waiting for its turn", expected_s=None)
-            os.write(done, b".")
-            if not os.read(go, 1):
+            if not (os.write(channel, b".") and os.read(channel, 1)):
                 return
             yield
 
 
-def _time_here(side: Side, pipes: tuple[Path, Path] | None, lean: bool) -> ProcessTimes | None:
+def _time_here(side: Side, channel: int | None, lean: bool) -> ProcessTimes | None:
     """None if it had no turn, or failed while lean."""
     if lean:
         sys.modules.setdefault("ml_dtypes", None)  # type: ignore[arg-type]
     try:
         with connection.reporting_loss():
-            return _time(side, pipes)
+            return _time(side, channel)
     except Exception as error:
         if lean and not isinstance(error, DeviceError):
             return None
         raise
 
 
-def _time(side: Side, pipes: tuple[Path, Path] | None) -> ProcessTimes | None:
+def _time(side: Side, channel: int | None) -> ProcessTimes | None:
     from debugexec._capture import timing
     from debugexec._capture.tensors import Announcer
 
@@ -182,8 +157,8 @@ def _time(side: Side, pipes: tuple[Path, Path] | None) -> ProcessTimes | None:
     plan.mode_on(program)
     recording = program.walk(Announcer())
     pass_us, turns = recording.first_run_us, []
-    for _ in _turns(pipes, side.seconds):
-        turn_us = _TURN_US if pipes else side.seconds * 1e6 / 2
+    for _ in _turns(channel):
+        turn_us = side.seconds * 1e6 if channel is None else _TURN_US
         number = min(max(math.ceil(turn_us / max(pass_us, 1)), _CALLS_A_TURN[0]), _CALLS_A_TURN[1])
         turns.append(timing.measure(program, recording, replace(plan, settings=replace(plan.settings, number=number))))
         pass_us = sum(float(node.repeats_us[0]) for node in turns[-1].nodes.values())

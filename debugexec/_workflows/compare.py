@@ -1,7 +1,6 @@
 """Testing whether one build is slower than another."""
 
 import contextlib
-import json
 import math
 import numbers
 import os
@@ -16,11 +15,10 @@ import numpy as np
 
 from debugexec._analysis.regression import Criteria, needs_more_pairs
 from debugexec._analysis.regression_evidence import Evidence, Pair
-from debugexec._capture import progress
+from debugexec._capture import input_files, progress
 from debugexec._capture.model_file import ModelFile
 from debugexec._capture.plan import TimingPlan
 from debugexec._capture.supervisor import DEFAULT_TIMEOUT_S, supervise
-from debugexec._frontends.export import save
 from debugexec._model.messages import cause
 from debugexec._model.timing import Settings, TimingMode
 from debugexec._runtime.connection import DEFAULT_DEADLINE_S, RemoteSpec
@@ -75,9 +73,12 @@ def compare(
     seconds = _number("seconds", seconds)
     TimingPlan(Settings(), timing)
     remote = RemoteSpec(rpc, tracker, key, connect_timeout) if rpc or tracker or key else None
+    if remote and timing == "graph":
+        raise InputError("Graph timing reads the host's clock, so it needs a local CPU. Use isolated timing.")
     with tempfile.TemporaryDirectory(prefix="debugexec-") as scratch, _each_warning_once():
         folder, options = Path(scratch), dict(build_options or {})
         files = _input_files(inputs, folder)
+        input_files.read_inputs(files)  # a bad file is told before any build
         named = [_name(given, label, folder) for given, label in ((a, "A"), (b, "B"))]
         if set(options) - {"input_shapes"} and not any(model.is_source for _, model, _ in named):
             raise InputError("Both models are compiled already. Leave out --target, --schedule and --no-fuse.")
@@ -181,19 +182,7 @@ def _export(lib: Any, label: str, path: Path) -> Path:
     return path
 
 
-def _compiled(model: ModelFile, stem: Path) -> tuple[Any, Path]:
+def _compiled(model: ModelFile, folder: Path) -> tuple[Path | None, Path]:
     if model.is_source:
-        return None, supervise(_build, model, stem, needs_torch=model.needs_torch)
+        return supervise(model.compiled_files, folder, needs_torch=model.needs_torch)
     return model.compiled()
-
-
-def _build(model: ModelFile, stem: Path) -> Path:
-    from debugexec._capture.peak_processor import host_triple
-
-    graph, lib = model.compiled()
-    target = json.loads(json.loads(graph)["target"])
-    triple = target.get("host", target).get("mtriple") or host_triple()
-    # Code for another architecture is left for the device to link.
-    path = stem.with_suffix(".so" if triple.partition("-")[0] == host_triple().partition("-")[0] else ".tar")
-    save(graph, lib, path)
-    return path
