@@ -3,7 +3,7 @@ import shutil
 
 import onnx
 import pytest
-from support import onnx_models
+from support import onnx_models, pages
 from support.cli import cli
 
 
@@ -15,7 +15,7 @@ def browser():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on PATH: apt-get install chromium")
     from playwright.sync_api import expect, sync_playwright
 
-    expect.set_options(timeout=30_000)
+    expect.set_options(timeout=15_000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program)
 
@@ -34,8 +34,7 @@ def show(browser, tmp_path):
         tab.goto("about:blank")
         tab.goto(file.as_uri() + fragment)
         tab.locator("#summary").or_(tab.get_by_text("could not be shown")).wait_for()
-        # Charts are drawn a frame after they learn their width.
-        tab.evaluate("async () => { for (let i = 0; i < 3; i++) await new Promise(requestAnimationFrame) }")
+        pages.settle(tab)
         assert problems == []
         return tab
 

@@ -136,6 +136,20 @@ def test_charts_select_by_pointer_and_by_key(show, text, report):
     assert pages.selected(tab) == ""
 
 
+def test_a_new_selection_in_every_frame(show, text):
+    tab = show(text)
+    tab.evaluate(
+        """async () => {
+            for (const row of [...document.querySelectorAll(".rows > *")]) {
+                row.click();
+                await new Promise(requestAnimationFrame);
+            }
+        }"""
+    )
+    assert pages.selected(tab) == f"node={pages.indices(tab)[-1]}"
+    expect(tab.locator("#inspector .histogram svg")).to_have_count(2)
+
+
 def test_a_narrow_window_and_both_themes(show, text):
     tab = show(text, "#node=99999")
     tab.set_viewport_size({"width": 800, "height": 900})

@@ -44,6 +44,8 @@ def test_names_stay_text(show, tmp_path):
         tab.locator(f"#row-{index}").click()
         for place in ("#inspector h2", "#inspector pre", f"#row-{index} bdi"):
             assert tab.locator(place).text_content() == name
+    tab.locator(".flow").scroll_into_view_if_needed()
+    pages.settle(tab)
     tab.locator(".flow [data-index='0']").hover()
     expect(tab.get_by_role("tooltip")).to_contain_text(NAMES[0])
     expect(tab.locator("#summary")).to_contain_text(NAMES[0])

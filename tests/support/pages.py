@@ -1,6 +1,11 @@
 """Reading an HTML report in a browser tab, as a person would."""
 
 
+def settle(tab):
+    """Charts are drawn a frame after they learn their width, and a scroll is announced a frame late."""
+    tab.evaluate("async () => { for (let i = 0; i < 3; i++) await new Promise(requestAnimationFrame) }")
+
+
 def table(tab):
     """The rows in view, each a dict of its cells' text by column title."""
     titles = tab.get_by_role("columnheader").all_text_contents()

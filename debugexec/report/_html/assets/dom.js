@@ -35,10 +35,13 @@ const greatestBy = (items, measure) =>
 function onWidthChange(element, draw) {
   let drawnWidth = 0;
   new ResizeObserver(() => {
-    if (!element.clientWidth || element.clientWidth === drawnWidth) return;
-    drawnWidth = element.clientWidth;
     // Drawing changes heights, which an observer must not do from inside its own callback.
-    requestAnimationFrame(draw);
+    requestAnimationFrame(() => {
+      // By now the element may be hidden, or replaced by the next selection's.
+      if (!element.clientWidth || element.clientWidth === drawnWidth) return;
+      drawnWidth = element.clientWidth;
+      draw();
+    });
   }).observe(element);
 }
 
