@@ -20,7 +20,7 @@ def main() -> None:
     parser.add_argument("dump", metavar="DUMP", type=Path, help="a run, or a root for its latest")
     parser.add_argument("--out", type=Path, default=Path("report.png"), help="default: %(default)s")
     parser.add_argument("--width", type=int, default=1400, help="default: %(default)s pixels")
-    parser.add_argument("--height", type=int, default=1040, help="default: %(default)s pixels")
+    parser.add_argument("--height", type=int, default=1080, help="default: %(default)s pixels")
     parser.add_argument("--theme", choices=("light", "dark"), default="light")
     args = parser.parse_args()
 
