@@ -58,7 +58,8 @@ class Recording:
 
     @functools.cached_property
     def calls(self) -> list[Call]:
-        return self.make_calls()
+        with connection.reporting_loss():
+            return self.make_calls()
 
     @functools.cached_property
     def first_run_us(self) -> float:
@@ -88,7 +89,8 @@ def restore(originals: Sequence[tuple[Tensor, Tensor]]) -> None:
     # Backwards, as of two copies of the same memory the earlier is the untouched one.
     for tensor, original in reversed(originals):
         if 0 not in tensor.shape:
-            original.copyto(tensor)
+            with connection.reporting_loss():
+                original.copyto(tensor)
 
 
 def kernel_error(node: Node, error: Exception) -> DebugExecError:

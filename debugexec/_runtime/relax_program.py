@@ -112,7 +112,7 @@ class RelaxProgram(Program):
     def whole_model(self) -> WholeModel | None:
         function, arguments = self._plain_vm[self.entry], self.inputs.arguments()
         timer = timers.local_timer(function, arguments, self.device)
-        return WholeModel("the stock VM", compat.bind(function, arguments), timer)
+        return WholeModel("the stock VM", functools.partial(function, *arguments), timer)
 
     def output_count(self) -> int:
         return self._listing.output_count(self.entry)

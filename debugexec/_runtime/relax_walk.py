@@ -194,14 +194,15 @@ class RelaxWalk:
             self.originals += [(self._running.call.args[i], copy) for i, copy in self._running.snapshots.items()]
             self._running = None
 
+    def _needs_copy(self, output: Any) -> bool:
+        """An output in the VM's own memory is safe as long as it is held; one that aliases an input is not.
+        Nor is a view at an offset, which `.numpy()` misreads over RPC."""
+        return compat.is_tensor(output) and (not self._memory.is_planned(output) or vm_layout.byte_offset(output) > 0)
+
     def recording(self, result: Any) -> Recording:
         leaves, recorded = list(tensors.leaves(result)), self._recorded
         sources = tuple(self._memory.describe(leaf)[0] for leaf in leaves)
-        # An output in the VM's own memory is safe as long as it is held; one that aliases an input is not.
-        outputs = [
-            tensors.duplicate(leaf) if compat.is_tensor(leaf) and not self._memory.is_planned(leaf) else leaf
-            for leaf in leaves
-        ]
+        outputs = [tensors.duplicate(leaf) if self._needs_copy(leaf) else leaf for leaf in leaves]
         return Recording(
             [call.node for call in recorded],
             lambda: [replace(call, args=rebuild(call.args)) for call in recorded],
