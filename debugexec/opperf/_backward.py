@@ -144,14 +144,21 @@ def _taken(kind: Any, parameters: list[Any]) -> Any:
 
 def _emit_gradients(builder: Any, bindings: Sequence[Any], gradients: Sequence[Any], parameters: Sequence[Any]) -> Any:
     """Each gradient gets a tensor of its own, so one that only passes its seed on, as `add`'s do, is a copy."""
-    aliases = {binding.var: binding.value for binding in bindings if isinstance(binding.value, relax.Var)}
+    definitions = {binding.var: binding.value for binding in bindings}
     for binding in bindings:
         builder.emit_normalized(binding)
     taken, outputs = set(parameters), []
     for gradient in gradients:
-        source = gradient
-        while source in aliases:
-            source = aliases[source]
+        source = _origin(gradient, definitions)
         outputs.append(builder.emit_output(builder.call_te(topi.identity, source)) if source in taken else gradient)
         taken.add(source)
     return outputs
+
+
+def _origin(value: Any, definitions: dict[Any, Any]) -> Any:
+    """The variable that first held this value, through renaming and tuples."""
+    definition = definitions.get(value)
+    if isinstance(definition, relax.TupleGetItem):
+        packed = definitions.get(_origin(definition.tuple_value, definitions))
+        definition = packed.fields[definition.index] if isinstance(packed, relax.Tuple) else None
+    return _origin(definition, definitions) if isinstance(definition, relax.Var) else value

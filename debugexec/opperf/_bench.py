@@ -71,7 +71,7 @@ class Bench:
         if not self._method.backward:
             return _with_times(result, forward, None)
         try:
-            program, recording = self.run_backward(traced)
+            program, recording = self._run_backward(traced)
             backward = time_calls(program, recording, self._method)
         except Exception as error:
             if isinstance(error, DeviceError) or connection.loss(error):
@@ -82,7 +82,7 @@ class Bench:
         most = max(result.memory_allocated_bytes or 0, _peak_bytes(recording))
         return _with_times(replace(result, memory_allocated_bytes=most), forward, backward)
 
-    def run_backward(self, traced: Traced) -> tuple[Program, Recording]:
+    def _run_backward(self, traced: Traced) -> tuple[Program, Recording]:
         """One run of the backward pass, on the values that the forward pass leaves."""
         progress.beat("building the gradient")
         backward = _backward.differentiate(traced.module)

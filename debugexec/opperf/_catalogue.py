@@ -129,7 +129,7 @@ _TABLE: dict[str, list[tuple[str, Any, dict[str, Values | Indices]]]] = {
         ("nn.attention_bias", QKV | {"bias": (1, 12, 128, 128)}, {}),
     ],
     "indexing": [
-        ("take", {"x": (8192, 384), "indices": (8, 128), "axis": 0}, {"indices": Indices("x")}),
+        ("take", {"x": (8192, 384), "indices": (1024,), "axis": 0}, {"indices": Indices("x")}),
         ("gather_elements", {"data": MATRIX, "indices": (1024, 256), "axis": 1}, {"indices": Indices("data")}),
         ("gather_nd", {"data": (64, 64, 256), "indices": (1024, 2)}, {"indices": Indices("data", COORDINATES)}),
         ("index_tensor", {"data": MATRIX, "indices": [(65536,), (65536,)]}, {"indices": Indices("data", COORDINATES)}),
@@ -151,6 +151,7 @@ _TABLE: dict[str, list[tuple[str, Any, dict[str, Values | Indices]]]] = {
         ("permute_dims", [ONE, {"x": IMAGE, "axes": (0, 2, 3, 1)}], {}),
         ("reshape", {"x": TOKENS, "shape": (-1, 768)}, {}),
         ("flatten", {"x": IMAGE}, {}),
+        ("nn.batch_flatten", {"data": IMAGE}, {}),
         ("squeeze expand_dims", {"x": IMAGE, "axis": 0}, {}),
         ("concat stack", {"tensors": [IMAGE, IMAGE], "axis": 1}, {}),
         ("split", {"x": (1, 128, 2304), "indices_or_sections": 3, "axis": 2}, {}),
@@ -159,7 +160,6 @@ _TABLE: dict[str, list[tuple[str, Any, dict[str, Values | Indices]]]] = {
         ("repeat", {"data": HEADS, "repeats": 4, "axis": 2}, {}),
         ("meshgrid", {"tensors": [(512,), (512,)]}, {}),
         ("nn.pad", {"data": IMAGE, "pad_width": (0, 0, 0, 0, 1, 1, 1, 1)}, {}),
-        ("nn.pixel_shuffle", {"data": IMAGE, "upscale_factor": 2}, {}),
         ("image.resize2d", {"data": (1, 3, 480, 640), "size": (224, 224)}, {}),
     ],
     "sorting": [

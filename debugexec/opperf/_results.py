@@ -36,7 +36,11 @@ class Method:
             raise InputError(f"profiler must be 'native' or 'python', not {self.timer!r}.")
         for name, lowest in (("warmup", 0), ("runs", 1)):
             count = getattr(self, name)
-            if isinstance(count, bool) or not isinstance(count, numbers.Integral) or not lowest <= count <= _MOST_CALLS:
+            if (
+                isinstance(count, bool)
+                or not isinstance(count, numbers.Integral)
+                or not lowest <= int(count) <= _MOST_CALLS
+            ):
                 raise InputError(f"{name} must be a whole number from {lowest} to {_MOST_CALLS:,}, not {count!r}.")
             object.__setattr__(self, name, int(count))
         try:

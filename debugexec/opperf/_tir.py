@@ -20,7 +20,7 @@ def bind(operator: Operator, given: Mapping[str, Any]) -> tuple[dict[str, Operan
     """Its inputs, and a function that calls it on them. Dtypes, and shapes that are fixed, are the function's own."""
     function = operator.function
     buffers = _buffers(function)
-    parameters = {(_buffer(function, each) or each).name: each for each in function.params}
+    parameters = {str(_described(function, each).name): each for each in function.params}
     named = _inputs.by_parameter(given, list(parameters))
     _arguments.check_names(operator, named, list(parameters), [])
     operands, fixed = {}, {}
@@ -44,9 +44,14 @@ def bind(operator: Operator, given: Mapping[str, Any]) -> tuple[dict[str, Operan
     return inputs, apply
 
 
+def _described(function: Any, parameter: Any) -> Any:
+    """Up to TVM 0.26 a parameter is only a handle to its buffer."""
+    return getattr(function, "buffer_map", {}).get(parameter, parameter)
+
+
 def _buffer(function: Any, parameter: Any) -> Any:
-    """None for a scalar. Up to TVM 0.26 a parameter is a handle to its buffer."""
-    buffer = getattr(function, "buffer_map", {}).get(parameter, parameter)
+    """None for a scalar."""
+    buffer = _described(function, parameter)
     return buffer if getattr(buffer, "shape", None) is not None else None
 
 

@@ -33,9 +33,8 @@ def trace(operator: Operator, given: Mapping[str, Any], dtype: str) -> Traced:
         raise
     except Exception as error:
         example = f" An input that works: {dict(operator.entry.inputs[0])}." if operator.entry else ""
-        raise InputError(
-            f"{operator.name} refuses the input {_inputs.label(given)} in {dtype}: {cause(error).rstrip('.')}.{example}"
-        ) from error
+        reason = cause(error).rstrip(".")
+        raise InputError(f"{operator.name} fails on [{_inputs.label(given)}] in {dtype}: {reason}.{example}") from error
 
 
 def _caller(function: Callable[..., Any], bound: inspect.BoundArguments) -> Callable[[dict[str, Any]], Any]:
@@ -52,17 +51,25 @@ def _module(operator: Operator, arguments: Mapping[str, Any], apply: Callable[[d
         variable = relax.Var(f"{name}{position or ''}", relax.TensorType(operand.shape, operand.dtype))
         parameters.append(variable)
         expressions[name] = [*expressions[name][:position], variable] if position is not None else variable
-    builder = relax.BlockBuilder()
+    builder, failure = relax.BlockBuilder(), None
     with builder.function("main", parameters):
         with builder.dataflow():
-            result = apply(expressions)
-            items = result if isinstance(result, (tuple, list)) else [result]
-            if not items or not all(isinstance(item, relax.Expr) for item in items):
-                raise InputError(
-                    f"{operator.name} returned {type(result).__name__}. It must return Relax expressions, "
-                    "such as the result of relax.op.add."
-                )
-            # TVM turns a reshape into a view only where it is not itself the output, as inside a model.
-            output = builder.emit_output(builder.emit(relax.Tuple(list(items)) if items is result else result))
+            try:
+                output = builder.emit_output(_as_output(operator, apply(expressions)))
+            except Exception as error:  # a builder that is left open logs a warning whenever it is freed
+                output, failure = builder.emit_output(relax.Tuple([])), error
         builder.emit_func_output(output)
+    if failure:
+        raise failure
     return builder.get()
+
+
+def _as_output(operator: Operator, result: Any) -> Any:
+    items = result if isinstance(result, (tuple, list)) else [result]
+    if not items or not all(isinstance(item, relax.Expr) for item in items):
+        raise InputError(
+            f"{operator.name} returned {type(result).__name__}. It must return Relax expressions, "
+            "such as the result of relax.op.add."
+        )
+    # Inside a tuple a reshape becomes a view, as it does inside a model. A TIR function must stay as it is.
+    return result if operator.is_tir else relax.Tuple(list(items))

@@ -1,5 +1,6 @@
 """Tables of operator benchmarks: one result file, or two side by side. docs/opperf.md describes the documents."""
 
+import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ Record = Mapping[str, Any]
 
 TEXT_COLUMNS = ("Operator", "Category", "Inputs", "Default inputs", "Note")
 _TIMERS = {"native": "the device's timer", "python": "the host's clock"}
-_TAGS = {"Only a view": "view", "No gradient": "no gradient", "The gradient failed": "bad gradient"}
+_INPUTS_WIDTH = 36
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,8 @@ class OperatorReport:
 
     def table(self) -> str:
         shown = sheet(self._document)
-        grid = _text.table(shown.headers, shown.rows, TEXT_COLUMNS, width=_text.WIDTH + 20)
+        rows = [line for row in shown.rows for line in _folded(row, shown.headers)]
+        grid = _text.table(shown.headers, rows, TEXT_COLUMNS, width=None)
         above, below = ("\n".join(map(_text.wrap, lines)) for lines in (shown.above, shown.below))
         return "\n\n".join(part for part in (above, grid, below) if part)
 
@@ -51,6 +53,18 @@ class OperatorReport:
         from debugexec.report._html import operators_page
 
         return operators_page(self._document)
+
+
+def _folded(row: list[str], headers: list[str]) -> list[list[str]]:
+    """Long inputs go on over further lines: clipped, two convolutions would look the same."""
+    if "Inputs" not in headers:
+        return [row]
+    column = headers.index("Inputs")
+    lines = textwrap.wrap(_text.printable(row[column]), _INPUTS_WIDTH, break_on_hyphens=False) or [""]
+    return [
+        [line if position == column else "" if count else cell for position, cell in enumerate(row)]
+        for count, line in enumerate(lines)
+    ]
 
 
 def sheet(document: Record) -> Sheet:
@@ -83,9 +97,13 @@ def _ms(value: float | None) -> str:
 
 
 def _tags(result: Record) -> str:
-    if result.get("error"):
-        return "error"
-    return ", ".join(_TAGS.get(note.partition(":")[0], "see below") for note in result["notes"])
+    return "error" if result.get("error") else "view" if result["kernels"] == 0 else ""
+
+
+def _backward(result: Record) -> str:
+    if result["avg_time_backward"] is not None or result.get("error"):
+        return _ms(result["avg_time_backward"])
+    return "no gradient" if any(note.startswith("No gradient") for note in result["notes"]) else "failed"
 
 
 def _run(document: Record) -> Sheet:
@@ -95,7 +113,7 @@ def _run(document: Record) -> Sheet:
         "Operator": lambda result: result["op"],
         "Inputs": lambda result: result["label"],
         "Forward ms": lambda result: _ms(result["avg_time_forward"]),
-        "Backward ms": lambda result: _ms(result["avg_time_backward"]),
+        "Backward ms": _backward,
         **{name + "*" * (name in unsupported): _percentile(name) for name in SAMPLES_NEEDED},
         "Memory": lambda result: _shown(result["memory_allocated_bytes"], units.size),
         "GFLOP/s": lambda result: _shown(result["gflops_per_s"] or None),
@@ -129,7 +147,7 @@ def _notes(results: Sequence[Record]) -> list[str]:
         for note in result["notes"]:
             is_own = note.endswith(f".{result['op']}.") and note.startswith("No gradient")
             operators["No gradient: TVM has none." if is_own else note][result["op"]] = None
-    return [f"{', '.join(names)}. {note}" for note, names in operators.items()]
+    return [f"{note.removesuffix('.')} ({', '.join(names)})." for note, names in operators.items()]
 
 
 def _comparison(document: Record) -> Sheet:
