@@ -122,8 +122,9 @@ def _selections(findings: Findings, wide: bool) -> Iterator[tuple[str, list[Node
     if wide:
         yield "Every node, in execution order:", findings.nodes
     elif findings.first_divergence:
-        start = next((i for i, result in enumerate(findings.nodes) if result.status == "diverged"), 0)
-        rows = findings.nodes[max(start - 2, 0) :][: _ROWS - 2]
+        rows = [result for result in findings.nodes if result.status != "not_compared"]
+        start = next((i for i, result in enumerate(rows) if result.status == "diverged"), 0)
+        rows = rows[max(start - 2, 0) :][: _ROWS - 2]
         yield "Around the first divergence (--wide lists every node):", rows
     if findings.kind == "diff" or not (wide or findings.first_divergence):
         worst = ranked(findings.nodes)

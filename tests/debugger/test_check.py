@@ -72,6 +72,7 @@ def test_a_float_fault_is_named_at_the_start_middle_and_end(op, layer, change):
     assert layer in result.records()[first.index]["layers"]
     assert [record["status"] for record in result.records()].count("diverged") == 1
     json.loads(result.json(), parse_constant=pytest.fail)
+    assert all(layer in text for text in (result.table(wide=True), result.markdown(), result.html()))
 
 
 @pytest.mark.parametrize(("op", "layer"), [("abs", "Abs0"), ("multiply", "Mul2"), ("negative", "Neg4")])

@@ -16,6 +16,8 @@ _VIEWS = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity"}
 _SESSIONS_KEPT = 256
 # From this IR version on, a weight need not be listed as an input.
 _LOWEST_IR_VERSION = 4
+# onnx stamps a model with its own newest, which ONNX Runtime often refuses.
+_WIDELY_READ_IR_VERSION = 9
 
 
 class OnnxRuntime(Framework):
@@ -63,13 +65,9 @@ class OnnxRuntime(Framework):
             [self._declare(name, value, sized=False) for name, value in feeds.items()],
             [self._onnx.ValueInfoProto(name=names[name]) for name in operation.outputs],
         )
-        if not _needs_extended_types(node, feeds):
-            try:
-                return list(self._session(model.SerializeToString()).run(None, feeds))
-            except Exception as error:
-                if "NOT_IMPLEMENTED" not in str(error):
-                    raise
-        return self._evaluate_in_numpy(model, feeds)
+        model.ir_version = min(model.ir_version, _WIDELY_READ_IR_VERSION)
+        session = None if _needs_extended_types(node, feeds) else self._session(model.SerializeToString())
+        return list(session.run(None, feeds)) if session else self._evaluate_in_numpy(model, feeds)
 
     def _evaluate_in_numpy(self, model: Any, feeds: Values) -> list[Any]:
         from onnx.reference import ReferenceEvaluator
@@ -114,12 +112,16 @@ class OnnxRuntime(Framework):
 
 
 def _open_session(runtime: Any, model: bytes) -> Any:
+    """None where it lacks the operator, the dtype or the opset."""
     options = runtime.SessionOptions()
     options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
     # Each session would otherwise keep a pool of threads, and of memory.
     options.intra_op_num_threads, options.enable_cpu_mem_arena, options.enable_mem_pattern = 1, False, False
     options.log_severity_level = 4
-    return runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    try:
+        return runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=0)
+    except Exception:
+        return None
 
 
 def _needs_extended_types(node: Any, feeds: Values) -> bool:
