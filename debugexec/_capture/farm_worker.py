@@ -146,5 +146,6 @@ class _Device:
                 f"The model took another branch on {self._label} than on the device that captured it, "
                 "so their timings cannot be joined. Use one device, with --rpc."
             )
-        measured = isolated.time_node(self._program, self._recording, order.position, order.settings)
+        with progress.bounded("timing", order.settings.cooldown_interval_ms / 1e3):
+            measured = isolated.time_node(self._program, self._recording, order.position, order.settings)
         return measured and replace(measured, device=self._label)

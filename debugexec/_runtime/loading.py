@@ -8,7 +8,7 @@ from debugexec._model import build_info
 from debugexec._model.build_info import BuildInfo
 from debugexec._model.classic_graph import ClassicGraph, parse_graph
 from debugexec._model.json_text import parse_document
-from debugexec._runtime import compat, connection, library, library_file, remote_library, vm_layout
+from debugexec._runtime import compat, connection, interrupts, library, library_file, remote_library, vm_layout
 from debugexec._runtime.compat import Device, Module
 from debugexec._runtime.devices import available
 from debugexec._runtime.graph_loading import load_graph_program
@@ -21,7 +21,7 @@ def load_program(graph: Any, lib: Any, device: Any = None, entry: str | None = N
     devices = available(device)
     description = describe(graph, lib)
     if compat.is_remote(devices[0]):
-        with connection.reporting_loss():
+        with interrupts.preserved(), connection.reporting_loss():
             return _load_remotely(description, lib, devices, entry)
     if remote_library.is_uploaded(lib):
         raise InputError("lib is loaded on a remote device, and the device is a local one. Pass remote.cpu() too.")

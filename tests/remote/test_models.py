@@ -1,10 +1,7 @@
 """`create` with a remote device."""
 
-import contextlib
 import gc
 import json
-import socket
-import threading
 import weakref
 
 import numpy as np
@@ -15,8 +12,6 @@ from tvm import relax
 
 import debugexec
 from debugexec import report
-from debugexec._runtime.connection import RemoteSpec
-from debugexec._runtime.connection import connect as connect_to
 from debugexec.debug_executor import create
 from debugexec.errors import DeviceError, InputError
 
@@ -130,41 +125,17 @@ def test_dropping_the_module_frees_the_server(dense, connect, tmp_path):
     assert connect().cpu().exist
 
 
-@contextlib.contextmanager
-def _counting_relay(server):
-    """Yields a session that goes through a relay, and the sizes of all that the server has sent."""
-    received = []
-
-    def pump(source, destination, sizes):
-        with contextlib.suppress(OSError):
-            while data := source.recv(1 << 16):
-                sizes.append(len(data))
-                destination.sendall(data)
-            destination.shutdown(socket.SHUT_WR)
-
-    def relay():
-        with listener.accept()[0] as near, socket.create_connection((rpc.HOST, server.port)) as far:
-            for end in (near, far):
-                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            threading.Thread(target=pump, args=(near, far, []), daemon=True).start()
-            pump(far, near, received)
-
-    with socket.create_server((rpc.HOST, 0)) as listener:
-        threading.Thread(target=relay, daemon=True).start()
-        yield connect_to(RemoteSpec(f"{rpc.HOST}:{listener.getsockname()[1]}")), received
-
-
 def test_only_the_tensors_asked_for_cross_the_network(server, tmp_path):
     megabyte = np.ones(1 << 18, "float32")
     lib = relax_models.unfused(relax_models.chain(5, megabyte.shape))
-    with _counting_relay(server) as (session, received):
-        module = create(None, lib, session.cpu(), tmp_path, number=1, min_repeat_ms=0)
+    with rpc.counting_relay(server) as relay:
+        module = create(None, lib, relay.connect().cpu(), tmp_path, number=1, min_repeat_ms=0)
         module.run(x=megabyte, tensors="none")
         fetched = {}
         for tensors in ("none", "add#3", "all"):
-            received.clear()
+            before = rpc.bytes_from_server(relay)
             module.run(tensors=tensors)
-            fetched[tensors] = round(sum(received) / megabyte.nbytes, 1)
+            fetched[tensors] = round((rpc.bytes_from_server(relay) - before) / megabyte.nbytes, 1)
     # The dump always holds the model's input.
     assert fetched == {"none": 1, "add#3": 2, "all": 6}
 

@@ -27,6 +27,28 @@ _TRACKER = """
 from tvm.rpc.tracker import PopenTrackerServerState
 state = PopenTrackerServerState({host!r}, first, first + 100, silent=True)
 """
+# A process of its own, as TVM holds the interpreter's lock while it frees a remote object.
+_RELAY = """
+import socket
+listener, counts = socket.create_server(({host!r}, 0)), [0, 0]
+
+def pump(source, destination, direction):
+    destination.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    while data := source.recv(1 << 16):
+        counts[direction] += len(data)
+        destination.sendall(data)
+
+def relay():
+    near, far = listener.accept()[0], socket.create_connection(({host!r}, {port}))
+    threading.Thread(target=pump, args=(near, far, 0)).start()
+    pump(far, near, 1)
+
+threading.Thread(target=relay).start()
+print(listener.getsockname()[1], flush=True)
+while os.read(0, 1):
+    print(counts[1], flush=True)
+os.killpg(0, 9)
+"""
 # It ends with the test's process, however that ends.
 _SERVE = """
 print(state.port, flush=True)
@@ -97,6 +119,16 @@ def server(tracker=None, key=""):
 
 def tracker():
     return _started(_TRACKER.format(host=HOST))
+
+
+def counting_relay(target):
+    """Passes one session on to the server `target`."""
+    return _started(_RELAY.format(host=HOST, port=target.port))
+
+
+def bytes_from_server(relay):
+    os.write(relay.process.stdin.fileno(), b"?")
+    return int(relay.process.stdout.readline())
 
 
 @pytest.fixture(scope="module")
