@@ -47,12 +47,19 @@ def differentiate(forward: Any) -> Backward:
         if "call_tir" in str(error):
             raise NoGradient("TVM has none for a TIR function") from None
         raise
+    for variable, gradient in zip(variables, adjoint.body.body.fields[1].fields, strict=True):
+        if _shape(gradient) != _shape(variable):  # as for `where`, when it broadcasts
+            raise ValueError(f"TVM gives {variable.name!r} a gradient of the wrong shape, {_shape(gradient)}")
     functions = _cut(adjoint, len(inputs))
     kernels = {name: function for name, function in module.functions_items() if name.name_hint != "main"}
     result = tvm.IRModule(kernels)
     result.update(functions)
-    shapes = [Operand(tuple(map(int, seed.ty.shape)), str(seed.ty.dtype)) for seed in seeds]
+    shapes = [Operand(_shape(seed), str(seed.ty.dtype)) for seed in seeds]
     return Backward(result, shapes, any(name.name_hint == SAVED for name in result.get_global_vars()))
+
+
+def _shape(expression: Any) -> tuple[int, ...]:
+    return tuple(map(int, expression.ty.shape))
 
 
 def _is_float(expression: Any) -> bool:

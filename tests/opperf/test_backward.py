@@ -88,3 +88,12 @@ def test_a_gradient_that_fails_leaves_the_forward_time(monkeypatch):
     monkeypatch.setattr(_backward, "differentiate", lambda module: 1 / 0)
     result, _ = observe("exp", {"data": (4,)}, run_backward=True)
     assert result["notes"] == ["The gradient failed: division by zero."] and result["avg_time_forward_exp"] > 0
+
+
+def test_no_gradient_of_the_wrong_shape_is_timed():
+    """TVM 0.27 does not sum `where`'s gradient over an axis that it broadcast."""
+    result, _, *backward = observe("where", {"condition": (3, 4), "x1": (3, 4), "x2": (1, 4)}, run_backward=True)
+    if backward:
+        assert backward[0].outputs[1].shape == (1, 4)
+    else:
+        assert result["notes"] == ["The gradient failed: TVM gives 'x2' a gradient of the wrong shape, (3, 4)."]
