@@ -255,7 +255,7 @@ class GraphModuleDebug(GraphModule):
         check_output(wanted, output)
         taker = _OutputTaker(wanted.index, output)
         if self._recording:
-            self._recording.restore()  # the walk may use the replay's buffers
+            self._recording.rewind()  # the walk may use the replay's buffers
         with contextlib.suppress(StopWalk):
             self._program.walk(taker)
         return delivered(taker.tensor, out)

@@ -15,7 +15,6 @@ from typing import Any
 from debugexec._capture import farm_worker, progress
 from debugexec._capture.farm_worker import Assignment, Capture, Captured, Order, TimeNode, TimeWholeModel
 from debugexec._capture.supervisor import GRACE_S, supervise
-from debugexec._dump import layout
 from debugexec._dump.writer import RunWriter
 from debugexec._model.messages import counted, warn
 from debugexec._model.timing import NodeTiming, Timing
@@ -41,7 +40,8 @@ def _time(farm: "_Farm", captured: Captured) -> None:
     orders = [TimeNode(position, kernel, settings) for position, (_, kernel) in enumerate(captured.nodes)]
     nodes: dict[int, NodeTiming] = {}
     end_to_end: Any = ()
-    writer = _ReopenedRun(captured)
+    # The process that began the run may be lost before the run ends.
+    writer = RunWriter(captured.folder, captured.run, resumed_after=len(captured.nodes))
 
     def store() -> None:
         writer.write_timing(Timing("isolated", settings, dict(sorted(nodes.items())), *end_to_end))
@@ -62,16 +62,6 @@ def _time(farm: "_Farm", captured: Captured) -> None:
                 store()
         farm_worker.abandon(writer, error, f"The tensors, and the timing of {len(nodes)} of {len(orders)} nodes, are")
         raise
-
-
-class _ReopenedRun(RunWriter):
-    """The process that began the run may be lost before the run ends."""
-
-    def __init__(self, captured: Captured) -> None:
-        self.folder, self.run, self.node_count = captured.folder, captured.run, len(captured.nodes)
-        self._written, self._subfolders, self._free_bytes = set(), set(), 0
-        with self._writing():
-            self._nodes = (self.folder / layout.NODES).open("ab", buffering=0)
 
 
 class _Worker:

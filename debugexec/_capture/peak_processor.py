@@ -1,6 +1,7 @@
 """What a processor is, from its /proc/cpuinfo: this machine's, or an RPC server's."""
 
 import functools
+import gc
 import json
 import os
 import platform
@@ -124,6 +125,7 @@ def load_kernels(functions: str, target: dict[str, Any], device: compat.Device) 
         module = tvm.tirx.build(tvm.script.from_source(source, {"I": ir, "T": tirx}), tvm.target.Target(target))
     if not compat.is_remote(device):
         return module
+    gc.collect()  # TVM's parser leaves its callers' frames in a cycle, which would hold the session open
     session = device._rpc_sess
     # Code for another architecture is left for the server to link.
     native = target["mtriple"].partition("-")[0] == host_triple().partition("-")[0]

@@ -1,6 +1,7 @@
 """Saying what is going on: bars for a person, and a heartbeat for a supervising process."""
 
 import contextlib
+import functools
 import mmap
 import pickle
 import struct
@@ -113,9 +114,15 @@ def is_remote(board: mmap.mmap) -> bool:
 
 def bar(description: str, total: int | None, unit: str, **style: Any) -> Any:
     """Shown only on a terminal, and only once the work has taken a second."""
+    return _bar_class()(desc=description, total=total, unit=unit, delay=1, leave=False, disable=None, **style)
+
+
+@functools.cache
+def _bar_class() -> Any:
     from tqdm import tqdm
 
-    return tqdm(desc=description, total=total, unit=unit, delay=1, leave=False, disable=None, **style)
+    # tqdm's own lock is shared with forked processes, and one that is killed would hold it for ever.
+    return type("Bar", (tqdm,), {"_lock": threading.RLock(), "monitor_interval": 0})
 
 
 def tracked(items: Iterable[T], description: str, total: int, unit: str) -> Iterator[T]:

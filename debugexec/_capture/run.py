@@ -12,6 +12,7 @@ from debugexec._dump.writer import RunWriter
 from debugexec._model.messages import cause, warn
 from debugexec._model.run import Failure, Provenance, Run
 from debugexec._model.timing import Timing
+from debugexec._runtime import connection
 from debugexec._runtime.program import Program, Recording
 from debugexec.errors import DebugExecError, DumpError
 
@@ -19,7 +20,8 @@ from debugexec.errors import DebugExecError, DumpError
 def start(program: Program, root: Path, selection: Selection, provenance: Provenance) -> RunWriter:
     """Refuses a model that is not ready before anything is written."""
     program.inputs.arguments()
-    writer = RunWriter(root, Run(conditions.gather(program, provenance, selection.tensors)))
+    with connection.reporting_loss():
+        writer = RunWriter(root, Run(conditions.gather(program, provenance, selection.tensors)))
     progress.note_run(writer.folder)
     return writer
 
@@ -28,7 +30,8 @@ def start(program: Program, root: Path, selection: Selection, provenance: Proven
 def completing(writer: RunWriter) -> Iterator[None]:
     """Marks the run complete, or records why it is not."""
     try:
-        yield
+        with connection.reporting_loss():
+            yield
         writer.finish()
     except BaseException as error:
         reason = str(error) if isinstance(error, DebugExecError) else f"The run was stopped: {cause(error)}."

@@ -45,7 +45,7 @@ def end_to_end(program: Program, recording: Recording, settings: Settings) -> tu
     whole = program.whole_model()
     if whole is None:
         return (), NO_END_TO_END
-    count = min(_END_TO_END_SAMPLES, math.ceil(settings.number * settings.repeat / 10))
+    count = min(_END_TO_END_SAMPLES, math.ceil(settings.number * settings.repeat / 15))
     # Runs of a very small model are averaged, as a node's are.
     number = min(1000, math.ceil(1e3 / max(recording.first_run_us, 1)))
     progress.beat("timing the whole model", expected_s=number * count * recording.first_run_us / 1e6)

@@ -1,13 +1,10 @@
 """Benchmarking the whole model as the stock runtime runs it."""
 
-import time
-from collections.abc import Sequence
-
 from debugexec._capture.isolated import Repeater
 from debugexec._model.timing import Samples, Settings
 from debugexec._runtime import compat, interrupts, tensors
 from debugexec._runtime.program import Program, Recording, WholeModel
-from debugexec._runtime.timers import Timer
+from debugexec._runtime.timers import Timer, host_timer
 from debugexec.errors import InputError
 
 
@@ -32,18 +29,12 @@ def _with_copies(program: Program, recording: Recording, whole: WholeModel) -> T
     uploads = [(tensor, tensors.read(tensor)) for tensor in tensors.leaves(data) if compat.is_tensor(tensor)]
     downloads = list(filter(compat.is_tensor, recording.outputs))
 
-    def seconds_a_run(number: int) -> float:
-        started = time.perf_counter()
-        for _ in range(number):
-            for tensor, array in uploads:
-                tensors.write(tensor, array)
-            whole.run()
-            for tensor in downloads:
-                tensors.read(tensor)
-        return (time.perf_counter() - started) / number
+    def run() -> None:
+        for tensor, array in uploads:
+            tensors.write(tensor, array)
+        whole.run()
+        for tensor in downloads:
+            tensors.read(tensor)
 
-    def measure(number: int, repeat: int, cold: bool = False) -> Sequence[float]:
-        seconds_a_run(1)
-        return [seconds_a_run(number) for _ in range(repeat)]
-
-    return measure
+    run()
+    return host_timer(run)

@@ -3,7 +3,7 @@
 import argparse
 
 from debugexec._cli import output
-from debugexec.report._divergence import Comparison
+from debugexec.report._divergence import DivergenceReport
 
 _EXIT_STATUS = {"agrees": 0, "diverged": 1, "inconclusive": 2}
 
@@ -15,6 +15,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--atol", type=float, help="absolute tolerance (default: by dtype and the tensor's scale)")
 
 
-def finish(result: Comparison, args: argparse.Namespace) -> int:
+def finish(result: DivergenceReport, args: argparse.Namespace) -> int:
     output.emit(result, args, **({"wide": args.wide} if args.format == "table" else {}))
     return _EXIT_STATUS[result.outcome]

@@ -32,14 +32,16 @@ _to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 class RunWriter:
     """Claims a new folder under `root`, and remembers each file so that `remove` takes no other."""
 
-    def __init__(self, root: Path, run: Run) -> None:
+    def __init__(self, root: Path, run: Run, *, resumed_after: int | None = None) -> None:
+        """With `resumed_after`, a count of nodes, `root` is the folder of a run that another process began."""
         self.run = run
-        self.node_count = 0
+        self.node_count = resumed_after or 0
         self._written = {layout.RUN, layout.NODES}
         self._subfolders: set[str] = set()
         self.folder = root
         with self._writing():
-            self._claim_folder(root)
+            if resumed_after is None:
+                self._claim_folder(root)
             self._nodes = (self.folder / layout.NODES).open("ab", buffering=0)
             self._free_bytes = shutil.disk_usage(self.folder).free
 

@@ -15,6 +15,7 @@ from debugexec._frontends.targets import parse_target
 from debugexec._frontends.torch_program import import_program
 from debugexec._model.build_info import BuildInfo, file_sha256, fingerprint
 from debugexec._model.messages import cause
+from debugexec._runtime import logs
 from debugexec.errors import DebugExecError, InputError
 
 SCHEDULES = ("reorder", "parallel")
@@ -39,7 +40,7 @@ def build(
         fuse: False compiles each operator to a kernel of its own.
         schedule: "reorder", "parallel", or a pass to run on the fused module.
     """
-    tvm = _current_tvm()
+    tvm = require_current_tvm()
     from debugexec._frontends import kernels, pipelines, schedules, signature
     from debugexec._frontends.names.tracker import NameTracker
 
@@ -50,7 +51,7 @@ def build(
     imported = _import(path or model, shapes)
     names = NameTracker(imported)
     try:
-        with names.watching():
+        with names.watching(), logs.quiet():
             lowered = pipelines.lower(names.module, target, pipeline, fuse, schedule if callable(schedule) else None)
         if isinstance(schedule, str):
             lowered = schedules.schedule_module(lowered, parallel=schedule == "parallel")
@@ -84,7 +85,7 @@ def build(
     return info.to_json(), lib
 
 
-def _current_tvm() -> Any:
+def require_current_tvm() -> Any:
     try:
         import tvm
     except ImportError as error:

@@ -39,11 +39,16 @@ def node_cost(kernel: KernelInfo, args: Sequence[Argument]) -> Cost:
     formulas = kernel.cost
     if not formulas:
         return None, None
-    key = (id(formulas), *[(arg.shape, arg.dtype, arg.value) for arg in args])
+    # A tensor that is passed twice, as in x * x, is read from memory once.
+    sources = [
+        (arg.node, arg.output, arg.name) if arg.node is not None or arg.name else i for i, arg in enumerate(args)
+    ]
+    firsts = list(map(sources.index, sources))
+    key = (id(formulas), *[(arg.shape, arg.dtype, arg.value) for arg in args], *firsts)
     if key not in _cache:
         if len(_cache) >= _MOST_CACHED:
             _cache.clear()
-        _cache[key] = formulas, (_flops(formulas, args), _bytes(formulas, args))
+        _cache[key] = formulas, (_flops(formulas, args), _bytes(formulas, args, firsts))
     return _cache[key][1]
 
 
@@ -54,18 +59,18 @@ def _flops(formulas: dict[str, Any], args: Sequence[Argument]) -> float | None:
         return None
 
 
-def _bytes(formulas: dict[str, Any], args: Sequence[Argument]) -> int | None:
-    total = 0
+def _bytes(formulas: dict[str, Any], args: Sequence[Argument], firsts: Sequence[int]) -> int | None:
+    touched: dict[int, int] = {}
     try:
-        for arg, formula in zip(args, formulas["touched"], strict=True):
+        for arg, formula, first in zip(args, formulas["touched"], firsts, strict=True):
             if arg.shape is not None and arg.dtype is not None:
                 elements = math.prod(arg.shape)
                 if formula is not None:
                     elements = min(elements, max(_evaluate(formula, args), 0))
-                total += dtypes.device_bytes((elements,), arg.dtype)
+                touched[first] = max(touched.get(first, 0), dtypes.device_bytes((elements,), arg.dtype))
     except _UNUSABLE:
         return None
-    return total
+    return sum(touched.values())
 
 
 def _evaluate(formula: Any, args: Sequence[Argument]) -> int:

@@ -11,6 +11,7 @@ from typing import Any
 
 from debugexec._model.build_info import BuildInfo, file_sha256, path_beside
 from debugexec._model.messages import cause
+from debugexec._runtime import logs
 from debugexec.errors import InputError
 
 
@@ -40,7 +41,8 @@ def save(graph: str, lib: Any, path: str | os.PathLike[str], *, cc: str | None =
 
 def _export(lib: Any, path: Path, cc: str | None) -> None:
     try:
-        lib.export_library(str(path), **({"cc": cc} if cc and path.suffix != ".tar" else {}))
+        with logs.quiet():
+            lib.export_library(str(path), **({"cc": cc} if cc and path.suffix != ".tar" else {}))
     except (RuntimeError, ValueError, FileNotFoundError) as error:
         raise InputError(
             f"Cannot link the library: {cause(error)} Linking needs a C++ compiler for the target; "

@@ -17,6 +17,8 @@ from debugexec._runtime.inputs import Inputs
 from debugexec._runtime.program import Call, Observer, Program, Recording, WholeModel, restore, run_call
 from debugexec.errors import DeviceError, InputError
 
+_LONG_CALL_US = 2000
+
 
 class GraphProgram(Program):
     kind = "graph"
@@ -47,6 +49,7 @@ class GraphProgram(Program):
         this = weakref.proxy(self)  # a cycle would hold the device's memory, and a remote session, until a collection
         self.inputs = Inputs(specs, self.device, lambda position: this.tensor(this._input_entries[position]))
         self._executor = executor
+        self._walk_us = 0.0
         self._unshared_inputs: list[int] = []
         if executor is not None:
             self._share_inputs(executor["get_input"])
@@ -140,6 +143,7 @@ class GraphProgram(Program):
             outputs = self._model_outputs()
         finally:
             restore(originals)
+        self._walk_us = sum(call.first_run_us for call in calls)
         given = self._input_sources()
         sources = tuple(source_of(head, given) for head in self.graph.heads)
         return Recording([call.node for call in calls], lambda: calls, outputs, sources, originals)
@@ -176,18 +180,27 @@ class GraphProgram(Program):
         device = self._device_for(self.graph.nodes[call.node.index].outputs[0]) if call.node.outputs else self.device
         assert call.function is not None
         if not compat.is_remote(device):
-            return timers.local_timer(call.function, call.args, device)
+            on_device = timers.local_timer(call.function, call.args, device)
+            return self._sparing(on_device, compat.bind(call.function, call.args), call.first_run_us, device)
         if call.node.kernel != COPY:
             return timers.module_timer(self.module, call.node.kernel, call.args, device)
         if compat.COPY_FUNCTION is None:
             return None
         return timers.module_timer(device._rpc_sess._sess, compat.COPY_FUNCTION, call.args, device)
 
+    def _sparing(self, timer: timers.Timer, run: Function, walk_us: float, device: Device) -> timers.Timer:
+        """TVM's timer always makes a warm-up call. A long call has had one in the walk, on this same memory."""
+        if walk_us < _LONG_CALL_US or not all(map(compat.is_local_cpu, (device, *self.devices))):
+            return timer
+        on_host = timers.host_timer(run)
+        return lambda number, repeat, cold=False: (timer if cold else on_host)(number, repeat, cold)
+
     def whole_model(self) -> WholeModel | None:
         executor = self.executor()
         if executor is not None:
-            timer = timers.module_timer(executor, "run", (), self.device)
-            return WholeModel("the stock graph executor", compat.bind(executor["run"], ()), timer)
+            stock_run, timer = compat.bind(executor["run"], ()), timers.module_timer(executor, "run", (), self.device)
+            timer = self._sparing(timer, stock_run, self._walk_us, self.device)
+            return WholeModel("the stock graph executor", stock_run, timer)
         if compat.is_remote(self.device):
             return None
         calls = [call for call in map(self._call, self.planned_nodes()) if call.function]

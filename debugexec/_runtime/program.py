@@ -68,6 +68,10 @@ class Recording:
     def restore(self) -> None:
         """Puts the inputs back, for a pass from the first call."""
         restore(self.originals)
+        self.rewind()
+
+    def rewind(self) -> None:
+        """The next seek starts from the first call."""
         self._position = None
 
     def seek(self, position: int) -> Call:

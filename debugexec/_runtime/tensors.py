@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from debugexec._model import dtypes
 from debugexec._model.graph import TensorInfo
-from debugexec._runtime import compat
+from debugexec._runtime import compat, vm_layout
 from debugexec._runtime.compat import Device, Tensor
 
 
@@ -45,8 +45,14 @@ class _HostMemory:
 
 def write(tensor: Tensor, array: NDArray[Any]) -> None:
     """`array` has the tensor's dtype and size already."""
-    if array.size:
-        compat.copy_bytes(tensor, dtypes.pack(array, compat.dtype_of(tensor)), to_device=True)
+    if not array.size:
+        return
+    # A remote write ignores a view's offset, as a read does.
+    indirect = compat.is_remote(tensor.device) and vm_layout.byte_offset(tensor)
+    target = duplicate(tensor) if indirect else tensor
+    compat.copy_bytes(target, dtypes.pack(array, compat.dtype_of(tensor)), to_device=True)
+    if indirect:
+        target.copyto(tensor)
 
 
 def upload(array: NDArray[Any], device: Device) -> Tensor:

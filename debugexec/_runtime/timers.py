@@ -1,6 +1,7 @@
 """The device's own timer around one function."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from debugexec._runtime import compat
@@ -12,7 +13,7 @@ _EVICTION_BYTES = 64 << 20
 
 class Timer(Protocol):
     def __call__(self, number: int, repeat: int, cold: bool = False) -> Sequence[float]:
-        """After one warm-up call, the mean seconds a call of each repeat. `cold` empties the caches first."""
+        """The mean seconds a call of each repeat, once warm. `cold` empties the caches first."""
 
 
 def local_timer(function: Function, args: Sequence[Any], device: Device) -> Timer:
@@ -24,6 +25,21 @@ def local_timer(function: Function, args: Sequence[Any], device: Device) -> Time
         if cold and compat.is_local_cpu(device):
             return compat.time_function(function, args, device, number, repeat, prepare=flush_arguments)
         return compat.time_function(function, args, device, number, repeat, _EVICTION_BYTES if cold else 0)
+
+    return measure
+
+
+def host_timer(run: Callable[[], Any]) -> Timer:
+    """The host's clock and no warm-up call, for work that is warm already and done when `run` returns."""
+
+    def seconds_a_call(number: int) -> float:
+        started = time.perf_counter()
+        for _ in range(number):
+            run()
+        return (time.perf_counter() - started) / number
+
+    def measure(number: int, repeat: int, cold: bool = False) -> Sequence[float]:
+        return [seconds_a_call(number) for _ in range(repeat)]
 
     return measure
 

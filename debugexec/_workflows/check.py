@@ -12,7 +12,7 @@ from debugexec._capture.model_file import ModelFile
 from debugexec._capture.supervisor import supervise
 from debugexec._workflows.checking.source_file import source_of_library
 from debugexec.errors import InputError
-from debugexec.report._divergence import Comparison
+from debugexec.report._divergence import DivergenceReport
 
 
 def check(
@@ -29,7 +29,7 @@ def check(
     rtol: float | None = None,
     atol: float | None = None,
     out: str | os.PathLike[str] | None = None,
-) -> Comparison:
+) -> DivergenceReport:
     """Finds the first node at which a TVM build departs from ONNX Runtime or eager torch.
 
     Args:
@@ -67,7 +67,7 @@ class CheckJob:
     out: Path | None
 
 
-def check_in_child(job: CheckJob, timeout: float | None) -> Comparison:
+def check_in_child(job: CheckJob, timeout: float | None) -> DivergenceReport:
     """For a model and inputs that are files."""
     file = ModelFile(job.model, build_options=job.build_options)
     if file.is_graph:
@@ -77,7 +77,7 @@ def check_in_child(job: CheckJob, timeout: float | None) -> Comparison:
     return supervise(_check_here, job, timeout=timeout, needs_torch=source.needs_torch)
 
 
-def _check_here(job: CheckJob) -> Comparison:
+def _check_here(job: CheckJob) -> DivergenceReport:
     from debugexec._workflows.checking.session import check_subject
     from debugexec._workflows.checking.subject import open_subject
 
@@ -86,4 +86,4 @@ def _check_here(job: CheckJob) -> Comparison:
         model_file.feed(subject.program, ModelFile(Path()), job.inputs)
     else:
         subject.program.inputs.set(job.inputs)
-    return Comparison(check_subject(subject, job.tolerance, job.out))
+    return DivergenceReport(check_subject(subject, job.tolerance, job.out))

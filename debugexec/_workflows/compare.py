@@ -22,7 +22,7 @@ from debugexec._capture.supervisor import DEFAULT_TIMEOUT_S, supervise
 from debugexec._model.messages import cause
 from debugexec._model.timing import Settings, TimingMode
 from debugexec._runtime.connection import DEFAULT_DEADLINE_S, RemoteSpec
-from debugexec._workflows._compare_pair import Pairs, Side
+from debugexec._workflows.compare_pair import Pairs, Side
 from debugexec.errors import InputError
 from debugexec.report._comparison import Comparison
 

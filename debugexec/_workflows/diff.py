@@ -3,14 +3,14 @@
 from debugexec._analysis.closeness import Tolerance
 from debugexec._analysis.dump_diff import compare_dumps
 from debugexec._dump.reader import DumpSource, as_dump
-from debugexec.report._divergence import Comparison
+from debugexec.report._divergence import DivergenceReport
 
 
-def diff(a: DumpSource, b: DumpSource, *, rtol: float | None = None, atol: float | None = None) -> Comparison:
+def diff(a: DumpSource, b: DumpSource, *, rtol: float | None = None, atol: float | None = None) -> DivergenceReport:
     """Holds the tensors of run `b` against those of run `a`, node by node.
 
     Args:
         a, b: Each an opened dump, a run's folder, or a root for its latest run.
         rtol, atol: An element agrees within `atol + rtol * |a|`. By default they follow the dtype.
     """
-    return Comparison(compare_dumps(as_dump(a), as_dump(b), Tolerance(rtol, atol)))
+    return DivergenceReport(compare_dumps(as_dump(a), as_dump(b), Tolerance(rtol, atol)))

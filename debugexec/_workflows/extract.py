@@ -102,7 +102,7 @@ def _locate(dump: Dump, given: Path | None, lib: Path | None = None, params: Pat
 
 
 def _extract_from_file(dump: Path, node: Node, folder: Path, file: ModelFile) -> None:
-    from debugexec._workflows._node_files import write_node
+    from debugexec._workflows.node_files import write_node
 
     graph, lib = file.compiled()
     write_node(open_dump(dump), node, model_file.open_model(file, (graph, lib)), lib, folder)
@@ -110,7 +110,7 @@ def _extract_from_file(dump: Path, node: Node, folder: Path, file: ModelFile) ->
 
 def _extract_from_memory(dump: Dump, node: Node, folder: Path, model: Any) -> None:
     from debugexec._runtime import devices, loading
-    from debugexec._workflows._node_files import write_node
+    from debugexec._workflows.node_files import write_node
 
     if isinstance(model, (tuple, list)) and len(model) == 2:
         graph, lib = model

@@ -130,7 +130,7 @@ class Timeline:
             raise InputError(f"run takes a module from graph_executor.create(), not {type(module).__name__}.")
         with self._lock:
             if id(module) not in self._models:
-                from debugexec._workflows._iterations import Iterations
+                from debugexec._workflows.iterations import Iterations
 
                 name = f"model {len(self._models) + 1}" if self._models else "model"
                 self._models[id(module)] = _Model(name, module, Iterations(module._program))

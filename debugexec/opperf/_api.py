@@ -44,12 +44,12 @@ def run_performance_test(
         quiet: Print no table.
     """
     from debugexec._capture import progress
-    from debugexec._frontends.build import _current_tvm
+    from debugexec._frontends.build import require_current_tvm
     from debugexec.report._operators import OperatorReport
 
     method = Method(_dtype_name(dtype), bool(run_backward), profiler, warmup, runs)
     given = _input_dicts(inputs)
-    _current_tvm()
+    require_current_tvm()
     from debugexec.opperf import _operators, _placement
     from debugexec.opperf._bench import Bench
 

@@ -104,9 +104,9 @@ def _run_here(cases: Sequence[Case], start: int, setup: Setup, descriptor: int) 
 
 
 def _bench(setup: Setup) -> "Bench":
-    from debugexec._frontends.build import _current_tvm
+    from debugexec._frontends.build import require_current_tvm
 
-    _current_tvm()
+    require_current_tvm()
     from debugexec.opperf import _placement
     from debugexec.opperf._bench import Bench
 

@@ -6,12 +6,13 @@ from typing import Any
 
 from debugexec._analysis.closeness import Errors
 from debugexec._analysis.divergence import COMPARED, Divergence, Findings, NodeResult
+from debugexec._analysis.layers import main_layer
 from debugexec.report import _divergence_text, _text
 
 _NO_ERRORS = dict.fromkeys(field.name for field in fields(Errors))
 
 
-class Comparison:
+class DivergenceReport:
     """Made by `check` and `diff`. Each format method returns text."""
 
     def __init__(self, findings: Findings) -> None:
@@ -77,7 +78,7 @@ class Comparison:
         return self.table()
 
     def __repr__(self) -> str:
-        return f"<Comparison: {_divergence_text.verdict(self._findings)}>"
+        return f"<DivergenceReport: {_divergence_text.verdict(self._findings)}>"
 
     def _repr_html_(self) -> str:
         return f"<pre>{escape(self.table())}</pre>"
@@ -90,6 +91,7 @@ def _record(result: NodeResult) -> dict[str, Any]:
         "name": node.name,
         "kernel": node.kernel,
         "layers": list(node.layers),
+        "main_layer": main_layer(node),
         "producers": list(node.producers),
         "shape": ", ".join(info.describe() for info in node.outputs),
         "status": result.status,

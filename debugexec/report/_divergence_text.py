@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from debugexec._analysis.closeness import Errors
-from debugexec._analysis.divergence import COMPARED, Divergence, Findings, NodeResult, ranked
+from debugexec._analysis.divergence import COMPARED, Difference, Divergence, Findings, NodeResult, ranked
+from debugexec._analysis.layers import main_layer
 from debugexec._model.messages import counted, listing
 from debugexec.report import _text
+from debugexec.report._prose import target_text
 
 _ROWS = 8
 _TEXT_COLUMNS = {"Layer", "Node", "Status"}
@@ -52,7 +54,7 @@ def _opening(findings: Findings) -> list[list[str]]:
     """Conditions come before any figure, as they may explain it."""
     sides = ("Reference", "Build") if findings.kind == "check" else ("A", "B")
     head = [verdict(findings), f"{sides[0]}: {findings.expected}", f"{sides[1]}: {findings.actual}"]
-    head += [f"Differs: {item.name} is {item.a} in A, and {item.b} in B." for item in findings.differences]
+    head += [_difference_text(item) for item in findings.differences]
     first = findings.first_divergence
     return [head, list(_divergence(first)) if first else [], list(_coverage(findings))]
 
@@ -158,9 +160,16 @@ def _columns(findings: Findings) -> dict[str, Callable[[NodeResult], str]]:
     return columns
 
 
+def _difference_text(item: Difference) -> str:
+    a, b = item.a, item.b
+    if item.name == "target" and (brief := (target_text(a), target_text(b)))[0] != brief[1]:
+        a, b = brief
+    return f"Differs: {item.name} is {a} in A, and {b} in B."
+
+
 def _layer_cell(result: NodeResult) -> str:
     layers = result.node.layers
-    return (layers[0] if layers else "?") + (f" +{len(layers) - 1}" if len(layers) > 1 else "")
+    return (main_layer(result.node) or "?") + (f" +{len(layers) - 1}" if len(layers) > 1 else "")
 
 
 def _number(value: float | None, form: str = ".3g") -> str:

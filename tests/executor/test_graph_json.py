@@ -253,3 +253,12 @@ def test_ctrl_c_stays_ctrl_c(create, timing, calls_before):
     assert not m.dump.complete
     m.run()
     np.testing.assert_array_equal(m.get_output(0).numpy(), (X + 1) * 2)
+
+
+def test_debug_get_output_uses_the_newest_input_of_an_in_place_graph(create):
+    graph = Graph(2, 3)
+    graph.call("add_one", graph.input("x", storage=0), storage=0)
+    m = create(graph)
+    m.run(x=X)
+    m.set_input("x", -X)
+    np.testing.assert_array_equal(m.debug_get_output(1).numpy(), 1 - X)

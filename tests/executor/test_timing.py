@@ -72,9 +72,9 @@ def test_isolated_timing_obeys_number_and_repeat(hooked):
     m.run()
     record = node_record(m)
     assert (record["number"], len(record["repeats_us"]), record["samples"]) == (7, 3, 21)
-    # Beside number × repeat there is one warm-up call, and four that probe a short kernel.
-    assert hooked.calls_of(m.run_individual) in (21 + 1, 21 + 5)
-    assert hooked.calls_of(lambda: m.run_individual(number=50, repeat=4)) in (200 + 1, 200 + 5)
+    # Beside number × repeat a short kernel gets a warm-up call, and four that probe it.
+    assert hooked.calls_of(m.run_individual) in (21, 21 + 5)
+    assert hooked.calls_of(lambda: m.run_individual(number=50, repeat=4)) in (200, 200 + 5)
 
 
 def test_graph_timing_obeys_number_and_repeat(hooked):

@@ -13,7 +13,7 @@ from tvm import relax
 import debugexec
 from debugexec._capture.model_file import ModelFile
 from debugexec._workflows import compare as workflow
-from debugexec._workflows._compare_pair import Pairs, Side
+from debugexec._workflows.compare_pair import Pairs, Side
 from debugexec.errors import InputError, KernelError
 
 pytestmark = pytest.mark.filterwarnings("ignore:No --inputs given")

@@ -67,7 +67,17 @@ def test_notebooks_and_data_frames(run):
 def test_tensors_lists_and_shows(tmp_path):
     value = np.array([[1.5, np.nan], [-2, np.inf]], "float32")
     run = write_dump(tmp_path, [{"name": "odd", "value": value}])
-    assert cli("tensors", run).out.splitlines()[-1].split() == ["0", "odd", "float32[2,2]", "-2", "1.5", "-0.25", "1", "1", "yes"]
+    assert cli("tensors", run).out.splitlines()[-1].split() == [
+        "0",
+        "odd",
+        "float32[2,2]",
+        "-2",
+        "1.5",
+        "-0.25",
+        "1",
+        "1",
+        "yes",
+    ]
     assert "[[ 1.5  nan]" in cli("tensors", run, "odd").out
     assert "Did you mean 'odd'" in cli("tensors", run, "od", status=2).err
 
@@ -81,7 +91,8 @@ def test_nothing_offline_needs_tvm(run):
 import sys
 sys.modules.update(tvm=None, tvm_ffi=None, onnx=None)
 from debugexec._cli.main import main
-assert [main(words) for words in {commands!r}] == [0] * {len(commands)}
+for words in {commands!r}:
+    assert main(words) == 0, words
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

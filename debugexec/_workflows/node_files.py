@@ -1,4 +1,4 @@
-"""Walking a model up to one node, and writing the files that `_rerun_script` reads."""
+"""Walking a model up to one node, and writing the files that `rerun_script` reads."""
 
 import contextlib
 import json
@@ -59,7 +59,7 @@ def write_node(dump: Dump, node: Node, program: Program, lib: Any, folder: Path)
             stored: Any = {f"arg{i}": array.view(values.stored_dtype(array.dtype.name)) for i, array in arrays.items()}
             np.savez(folder / f"{name}.npz", **stored)
         (folder / "node.json").write_text(json.dumps(description, indent=1) + "\n")
-        shutil.copyfile(Path(__file__).with_name("_rerun_script.py"), folder / SCRIPT)
+        shutil.copyfile(Path(__file__).with_name("rerun_script.py"), folder / SCRIPT)
     except OSError as error:
         raise InputError(f"Cannot write in {folder.parent}: {error.strerror}. Choose another folder.") from None
 
