@@ -10,6 +10,7 @@ environment() {
     [ -x "$python" ] || "${PYTHON:-python3}" -m venv ".venv-$1"
     shift
     "$python" -m pip install --quiet "$@"
+    "$python" -m compileall -q debugexec  # the tests start hundreds of processes, which may not write bytecode
 }
 
 install_chromium() {
@@ -30,7 +31,7 @@ lane_main() {
     .venv-main/bin/ruff format --check .
     .venv-main/bin/mypy
     .venv-main/bin/lint-imports
-    "$python" -m pytest -q -n 2 --dist loadfile
+    "$python" -m pytest -q -n 2 --dist worksteal
 }
 
 lane_torch() {

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ["TOPHUB_LOCATION"] = "NONE"  # classic TVM would try a download
+os.environ["TVM_BIND_THREADS"] = "0"  # or every worker and server would be pinned to the same core
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -30,4 +31,6 @@ def pytest_ignore_collect(collection_path):
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     """Nothing is read from or left in the user's own cache."""
-    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    os.environ["XDG_CACHE_HOME"] = str(shared / "cache")

@@ -135,7 +135,7 @@ def measure(actual: Array, expected: Array, limits: Limits, *, same_shape: bool 
     with np.errstate(all="ignore"):
         for number, pair in enumerate(zip(_chunks(actual), _chunks(expected), strict=True)):
             chunk = _Chunk(*pair, limits)
-            counts += chunk.counts
+            counts += np.array(chunk.counts)
             sums += chunk.sums()
             largest = max(largest, float(chunk.error.max()))
             rank, offset = chunk.worst()

@@ -39,7 +39,7 @@ def compare_dumps(a: Dump, b: Dump, tolerance: Tolerance) -> Findings:
         str(a.path),
         str(b.path),
         nodes,
-        first and comparer.divergence(first),
+        comparer.divergence(first) if first else None,
         tuple(_differences(a, b)),
         tuple(_doubts(a, b, nodes)),
         tuple(_notes(nodes)),

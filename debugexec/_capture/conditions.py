@@ -4,10 +4,10 @@ import functools
 from datetime import datetime, timezone
 
 from debugexec._capture import peak_processor
-from debugexec._capture.peak import device_peak, thread_count
+from debugexec._capture.peak import device_peak
 from debugexec._frontends.targets import unused_vector_features
 from debugexec._model.run import Conditions, Provenance
-from debugexec._runtime import compat
+from debugexec._runtime import compat, devices
 from debugexec._runtime.program import Program
 from debugexec._version import VERSION
 
@@ -36,7 +36,7 @@ def gather(program: Program, provenance: Provenance, tensors: str) -> Conditions
         remote=provenance.remote or ("an RPC server" if remote else None),
         processor=processor.name if processor else _device_name(program.device),
         cores=processor.cores if processor else None,
-        threads=thread_count(program.device),
+        threads=devices.thread_count(program.device),
         unused_vector_features=_unused_features(target, processor.flags) if target and processor else (),
         # Without a description there are no FLOPs or bytes to hold against it.
         peak=device_peak(program.device, target) if info else None,

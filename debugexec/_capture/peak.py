@@ -48,7 +48,7 @@ def device_peak(device: compat.Device, target: str | None = None) -> Peak | None
     processor = peak_processor.identify(device, target)
     if processor is None:
         return None
-    threads = thread_count(device) or 1
+    threads = devices.thread_count(device) or 1
     key = _key(processor, compat.device_label(device), threads)
     path, refresh = _path(key), mode == "refresh"
     if (path, key, refresh) not in _this_process:
@@ -57,16 +57,6 @@ def device_peak(device: compat.Device, target: str | None = None) -> Peak | None
             kept = _measure_and_keep(device, processor, threads, key, kept)
         _this_process[path, key, refresh] = _this_process[path, key, False] = kept.peak if kept else None
     return _this_process[path, key, refresh]
-
-
-def thread_count(device: compat.Device) -> int | None:
-    if compat.device_type(device) % compat.SESSION_MASK != compat.CPU:
-        return None
-    try:
-        lookup = device._rpc_sess.get_function if compat.is_remote(device) else compat.global_function
-        return int(lookup("runtime.NumThreads")())
-    except (AttributeError, ValueError):  # a minimal runtime has no thread pool to ask
-        return None
 
 
 def _measure_and_keep(

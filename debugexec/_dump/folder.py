@@ -12,6 +12,9 @@ from numpy.typing import NDArray
 from debugexec._dump import layout
 from debugexec.errors import DumpError
 
+# A 64-bit value needs 20, and a count of operations a few more. Far longer ones overflow a float.
+_MAX_DIGITS = 40
+
 
 def damaged(path: Path, reason: object) -> DumpError:
     return DumpError(f"{path} is damaged: {reason}. Copy it again from its source, or profile the model again.")
@@ -41,13 +44,21 @@ def read_bytes(folder: Path, name: str) -> bytes:
         raise DumpError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def _finite_only(text: str) -> Any:
-    raise ValueError(f"it holds {text}")
+def _finite(text: str) -> float:
+    if not math.isfinite(value := float(text)):
+        raise ValueError(f"it holds {text[:40]}")
+    return value
+
+
+def _whole_number(text: str) -> int:
+    if len(text) > _MAX_DIGITS:
+        raise ValueError(f"it holds a number of {len(text)} digits")
+    return int(text)
 
 
 def parse_json(data: bytes, path: Path) -> Any:
     try:
-        return json.loads(data, parse_constant=_finite_only)
+        return json.loads(data, parse_constant=_finite, parse_float=_finite, parse_int=_whole_number)
     except RecursionError:
         raise damaged(path, "it is nested too deeply") from None
     except ValueError as error:

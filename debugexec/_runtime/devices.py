@@ -1,6 +1,7 @@
-"""Choosing a device, and making sure that it is there."""
+"""Choosing a device, making sure that it is there, and asking how many threads it has."""
 
 import json
+import os
 import re
 from typing import Any
 
@@ -47,3 +48,18 @@ def available(device: Any) -> list[Device]:
                 "Install its driver, or choose another device."
             )
     return devices
+
+
+def thread_count(device: Device) -> int | None:
+    if compat.device_type(device) % compat.SESSION_MASK != compat.CPU:
+        return None
+    # Asking starts TVM's thread pool, which would pin the caller, and every process that it starts, to the first cores.
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
+    try:
+        lookup = device._rpc_sess.get_function if compat.is_remote(device) else compat.global_function
+        return int(lookup("runtime.NumThreads")())
+    except (AttributeError, ValueError):  # a minimal runtime has no thread pool to ask
+        return None
+    finally:
+        if allowed:
+            os.sched_setaffinity(0, allowed)

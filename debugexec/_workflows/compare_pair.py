@@ -168,8 +168,8 @@ def _time(side: Side, channel: int | None) -> ProcessTimes | None:
 def _summarise(
     program: "Program", recording: "Recording", turns: Sequence[Timing], remote: RemoteSpec | None
 ) -> ProcessTimes:
-    from debugexec._capture.peak import thread_count
     from debugexec._runtime import compat
+    from debugexec._runtime.devices import thread_count
 
     nodes = [call.node for call in recording.calls if call.function and call.node.index in turns[0].nodes]
     samples = [np.concatenate([turn.nodes[node.index].samples_us for turn in turns]) for node in nodes]

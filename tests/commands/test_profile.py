@@ -52,7 +52,7 @@ def test_inputs_are_made_up_and_settings_chosen(tmp_path):
     assert "made up for 'ids int64[1,32]" in result.err and "generated inputs" in result.out
     dump = open_dump(tmp_path)
     assert len(dump.samples(0)) >= 100
-    assert [bool(node.outputs[0].file) for node in dump.nodes] == [False, False, True]
+    assert [bool(node.outputs[0].file) for node in dump.nodes] == [False, False, False, True]
 
 
 def test_graph_json_with_a_library_and_weights(tmp_path):

@@ -1,6 +1,9 @@
 """A replay sees the data of a real run, in no more memory than the VM uses."""
 
+import os
 import signal
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -22,6 +25,18 @@ def test_a_dynamic_recording_does_not_hold_every_intermediate():
     calls = program.walk(Observer()).calls
     assert len(calls) == 40
     assert len({compat.address(call.args[-1]) for call in calls}) <= 3
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+def test_profiling_does_not_pin_the_process_to_a_core(tmp_path):
+    unfused(chain(2, (4,))).export_library(str(tmp_path / "model.so"))
+    script = (
+        "import os, numpy, debugexec; before = os.sched_getaffinity(0);"
+        "debugexec.graph_executor.create(None, 'model.so', None, 'dumps').run(x=numpy.ones(4, 'float32'));"
+        "assert os.sched_getaffinity(0) == before"
+    )
+    environment = {**os.environ, "TVM_BIND_THREADS": "1", "TVM_NUM_THREADS": "1"}
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True, capture_output=True)
 
 
 def hooked_relax():

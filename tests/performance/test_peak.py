@@ -129,7 +129,7 @@ def test_off_and_refresh(answers, monkeypatch):
 def test_each_thread_count_and_processor_has_its_own(answers, monkeypatch):
     answers += [(1.0, True), (2.0, True), (3.0, True)]
     assert in_a_new_process() == 1
-    monkeypatch.setattr(peak, "thread_count", lambda _: 977)
+    monkeypatch.setattr(peak.devices, "thread_count", lambda _: 977)
     assert in_a_new_process() == 2
     other = replace(peak_processor.identify(CPU), name="another")
     monkeypatch.setattr(peak_processor, "_host", lambda: other)
