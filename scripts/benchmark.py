@@ -31,8 +31,9 @@ from debugexec._capture.plan import Selection
 from debugexec._dump.writer import RunWriter
 from debugexec._model.run import Provenance
 from debugexec._model.timing import NodeTiming, Settings, Timing
+from debugexec._runtime.devices import thread_count
 
-ROUNDS = 5
+ROUNDS = 7
 
 
 def seconds(action, *args, **kwargs):
@@ -141,7 +142,7 @@ def main():
     parser.add_argument("--classic", metavar="PYTHON")
     parser.add_argument("--vm-profile", metavar="PYTHON")
     args = parser.parse_args()
-    threads = tvm.runtime.num_threads()
+    threads = thread_count(tvm.cpu())
     fast = {"schedule": "parallel" if threads > 1 else "reorder"}
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder, "dumps")

@@ -1,5 +1,6 @@
 """What to do about a profile. Each rule speaks only where the dump holds its evidence."""
 
+import itertools
 import math
 import re
 from collections import Counter
@@ -168,11 +169,12 @@ def _unfused(summary: Summary) -> Advice | None:
         return None
     if conditions.fused is None and any(row.node.kernel.startswith("fused") for row in summary.rows):
         return None
-    readers = Counter(producer for row in summary.rows for producer in row.node.producers)
+    producers = [row.node.producers for row in summary.rows]
+    read_once = {index for index, count in Counter(itertools.chain(*producers)).items() if count == 1}
     rows = [
         row
-        for row in summary.timed
-        if _kind(summary, row) == "elementwise" and any(readers[index] == 1 for index in row.node.producers)
+        for row, own in zip(summary.rows, producers, strict=True)
+        if row.time and _kind(summary, row) == "elementwise" and not read_once.isdisjoint(own)
     ]
     if len(rows) < 2 or summary.share(_time(rows)) < 1:
         return None
@@ -220,7 +222,8 @@ def _noise(summary: Summary) -> Advice | None:
         return Advice("noisy", excess, evidence, action)
     if len(repeats[0]) < 3 or len(set(map(len, repeats))) > 1:
         return None
-    low, high = np.percentile(np.sum(repeats, axis=0), [10, 90])
+    sums = np.sort(np.sum(repeats, axis=0))
+    low, high = np.interp([0.1, 0.9], np.linspace(0, 1, len(sums)), sums)  # np.percentile is slow to import
     if high < 2 * low:
         return None
     evidence = f"The measurement was noisy: the node sum went from {duration(low)} to {duration(high)} between repeats."

@@ -14,14 +14,18 @@ class Roofline(NamedTuple):
     """The least time that its FLOPs or its bytes could take, over the time it took."""
 
 
-def place(node: Node, mean_us: float, peak: Peak | None) -> Roofline:
+def place(node: Node, mean_us: float, peak: Peak | None, known_bandwidths: dict[int, float] | None = None) -> Roofline:
+    """`known_bandwidths` keeps the roof of each size from one call to the next, as a model repeats its sizes."""
     if mean_us <= 0 or (node.flops is None and node.bytes_touched is None):
         return Roofline()
     gflops = None if node.flops is None else node.flops / mean_us / 1e3
     gb_per_s = None if node.bytes_touched is None else node.bytes_touched / mean_us / 1e3
     if peak is None or gflops is None or gb_per_s is None:
         return Roofline(gflops, gb_per_s)
-    compute_roof, memory_roof = compute_peak(node, peak), bandwidth_for(node.bytes_touched or 0, peak)
+    roofs, nbytes = {} if known_bandwidths is None else known_bandwidths, node.bytes_touched or 0
+    if nbytes not in roofs:
+        roofs[nbytes] = bandwidth_for(nbytes, peak)
+    compute_roof, memory_roof = compute_peak(node, peak), roofs[nbytes]
     if compute_roof <= 0 or memory_roof <= 0:
         return Roofline(gflops, gb_per_s)
     compute, memory = gflops / compute_roof, gb_per_s / memory_roof
@@ -30,7 +34,7 @@ def place(node: Node, mean_us: float, peak: Peak | None) -> Roofline:
 
 def compute_peak(node: Node, peak: Peak) -> float:
     """The peak is measured in float32; a vector holds half as many float64 values."""
-    return peak.gflops / (2 if any(info.dtype == "float64" for info in node.outputs) else 1)
+    return peak.gflops / (2 if "float64" in [info.dtype for info in node.outputs] else 1)
 
 
 def bandwidth_for(nbytes: int, peak: Peak) -> float:

@@ -26,8 +26,9 @@ def node_rows(dump: Dump) -> list[NodeRow]:
     described = statistics.describe_each([timing.samples_us for timing in timings.values()])
     times = dict(zip(timings, described, strict=True))
     rows = []
+    bandwidths: dict[int, float] = {}
     for node, live in zip(dump.nodes, memory.live_bytes(dump.nodes, dump._run.outputs), strict=True):
         time = times.get(node.index)
-        placed = roofline.place(node, time.mean_us if time else 0.0, dump.conditions.peak)
+        placed = roofline.place(node, time.mean_us if time else 0.0, dump.conditions.peak, bandwidths)
         rows.append(NodeRow(node, timings.get(node.index), time, placed, live))
     return rows

@@ -1,6 +1,5 @@
 """Timing whole passes in model order, with one clock read between calls. For the local CPU."""
 
-import gc
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -10,6 +9,7 @@ import numpy as np
 
 from debugexec._capture import progress
 from debugexec._capture.isolated import cool_down
+from debugexec._model import garbage
 from debugexec._model.timing import NodeTiming, Samples, Settings, Timing
 from debugexec._runtime import compat, interrupts
 from debugexec._runtime.program import Call, Recording, WholeModel, kernel_error
@@ -63,10 +63,8 @@ class Passes:
         progress.beat(activity, expected_s=self.pass_us / 1e6)
 
     def measure(self, settings: Settings) -> Timing:
-        collecting = gc.isenabled()
-        gc.disable()  # a collection would be charged to whichever node it fell on
         try:
-            with interrupts.preserved():
+            with garbage.uncollected(), interrupts.preserved():
                 number = settings.number
                 for _ in range(_CALIBRATION_ROUNDS):
                     needed = settings.number_for(self.pass_us)
@@ -78,8 +76,6 @@ class Passes:
                         break
         finally:
             self._recording.restore()
-            if collecting:
-                gc.enable()
         return self._timing(settings, number, ticks, whole)
 
     def _repeats(self, number: int, settings: Settings) -> tuple[Samples, list[float]]:

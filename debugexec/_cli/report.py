@@ -3,6 +3,7 @@ from pathlib import Path
 
 from debugexec import report
 from debugexec._cli import output
+from debugexec._model import garbage
 from debugexec.report._view import GROUPINGS, SORTS
 
 
@@ -25,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--wide", action="store_true", help="in a table, show every column and clip no name")
 
 
+@garbage.uncollected()
 def run(args: argparse.Namespace) -> None:
     result = report.summarize(
         args.dump, by=args.by, sort=args.sort, top=args.top, fold=args.fold, all_runs=args.all_runs

@@ -14,6 +14,7 @@ from debugexec.errors import DumpError
 
 # A 64-bit value needs 20, and a count of operations a few more. Far longer ones overflow a float.
 _MAX_DIGITS = 40
+_DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 
 
 def damaged(path: Path, reason: object) -> DumpError:
@@ -57,8 +58,11 @@ def _whole_number(text: str) -> int:
 
 
 def parse_json(data: bytes, path: Path) -> Any:
+    has_long_digits = b"0" * _MAX_DIGITS in data.translate(_DIGITS_AS_ZERO)  # quicker than a look at each number
     try:
-        return json.loads(data, parse_constant=_finite, parse_float=_finite, parse_int=_whole_number)
+        return json.loads(
+            data, parse_constant=_finite, parse_float=_finite, parse_int=_whole_number if has_long_digits else int
+        )
     except RecursionError:
         raise damaged(path, "it is nested too deeply") from None
     except ValueError as error:

@@ -1,7 +1,6 @@
 """Finding and opening dumps."""
 
 import functools
-import gc
 import math
 import os
 from collections.abc import Iterable
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 from debugexec._dump import classic_reader, layout, timing_files, values
 from debugexec._dump import folder as files
 from debugexec._dump.dump import Dump
-from debugexec._model import dtypes, records
+from debugexec._model import dtypes, garbage, records
 from debugexec._model.build_info import KernelInfo
 from debugexec._model.graph import Argument, Node, TensorInfo
 from debugexec._model.run import Run
@@ -112,13 +111,8 @@ def _read_nodes(folder: Path) -> tuple[Node, ...]:
     # What follows the last newline is a line that the writer did not live to finish.
     lines = files.read_bytes(folder, layout.NODES).split(b"\n")[:-1]
     path = folder / layout.NODES
-    collecting = gc.isenabled()
-    gc.disable()  # it would walk the growing list again and again, and there is no cycle to find
-    try:
+    with garbage.uncollected():
         return _decode(tuple[Node, ...], files.parse_json(b"[" + b",".join(lines) + b"]", path), path)
-    finally:
-        if collecting:
-            gc.enable()
 
 
 def _check_graph(run: Run, nodes: Iterable[Node]) -> None:

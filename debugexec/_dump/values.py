@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from debugexec._model import dtypes
 from debugexec._model.graph import TensorStats
 
 _BLOCK_BYTES = 4096
+_PIECE_BYTES = 128 * _BLOCK_BYTES
 _CHUNK = 1 << 18
 
 
@@ -21,14 +22,17 @@ def stored_dtype(dtype: str) -> np.dtype[Any]:
     return real if dtypes.is_native(dtype) else np.dtype(f"u{real.itemsize}")
 
 
-def checksum(array: NDArray[Any]) -> int:
-    """CRC-32 of each block's sum of 64-bit words, then of the tail: a quarter of a plain CRC's time."""
+def checksum(array: NDArray[Any], before: int = 0) -> int:
+    """CRC-32 of each block's sum of 64-bit words, then of the tail: a quarter of a plain CRC's time.
+
+    `before` is the checksum of the whole blocks that precede `array`.
+    """
     raw = array.reshape(-1).view(np.uint8)
     whole = raw.size - raw.size % _BLOCK_BYTES
-    if not whole:
-        return zlib.crc32(raw.data)
-    sums = np.add.reduce(raw[:whole].view("<u8").reshape(-1, _BLOCK_BYTES // 8), axis=1)
-    return zlib.crc32(raw[whole:].data, zlib.crc32(sums.data))
+    if whole:
+        sums = np.add.reduce(raw[:whole].view("<u8").reshape(-1, _BLOCK_BYTES // 8), axis=1)
+        before = zlib.crc32(sums.data, before)
+    return zlib.crc32(raw[whole:].data, before) if whole < raw.size else before
 
 
 def real_chunks(array: NDArray[Any]) -> Iterator[NDArray[np.float64]]:
@@ -41,18 +45,28 @@ def real_chunks(array: NDArray[Any]) -> Iterator[NDArray[np.float64]]:
         yield converted
 
 
-def statistics(array: NDArray[Any]) -> TensorStats:
-    flat = array.reshape(-1)
+def statistics(array: NDArray[Any], on_piece: Callable[[NDArray[Any]], None] | None = None) -> TensorStats:
+    """It reads the array from memory once: `on_piece` gets each piece, in order, while that is in cache."""
+    flat, step = array.reshape(-1), _PIECE_BYTES // array.itemsize
+    is_float, is_whole = flat.dtype.char in "fd", flat.dtype.kind in "iub"
+    is_quick, low, high, total = is_float or is_whole, math.inf, -math.inf, 0.0
+    for start in range(0, flat.size, step):
+        piece = flat[start : start + step]
+        if is_quick:
+            least, most = np.minimum.reduce(piece).item(), np.maximum.reduce(piece).item()
+            # This is false for NaN and Inf, and wherever the sum could overflow float32.
+            if is_quick := (most - least + abs(most)) * piece.size < 1e38:
+                low, high = min(low, least), max(high, most)
+                total += float(np.add.reduce(piece, dtype=None if is_float else np.float64))
+        if on_piece:
+            on_piece(piece)
     if not flat.size:
         return TensorStats()
-    if flat.dtype.kind in "iub":
-        return TensorStats(int(flat.min()), int(flat.max()), float(flat.mean(dtype=np.float64)))
-    if flat.dtype.char in "fd":
-        low, high = float(np.minimum.reduce(flat)), float(np.maximum.reduce(flat))
-        # This is false for NaN and Inf, and wherever the sum could overflow float32.
-        if (high - low + abs(high)) * flat.size < 1e38:
-            return TensorStats(low, high, float(np.add.reduce(flat)) / flat.size)
-    return _careful_statistics(flat)
+    if not is_quick:
+        return _careful_statistics(flat)
+    return (
+        TensorStats(int(low), int(high), total / flat.size) if is_whole else TensorStats(low, high, total / flat.size)
+    )
 
 
 def _careful_statistics(flat: NDArray[Any]) -> TensorStats:

@@ -7,10 +7,10 @@ import io
 import json
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,7 +26,9 @@ from debugexec.errors import DumpError
 
 # Left free, so that a run which stops for lack of space can still say so.
 _RESERVE_BYTES = 1 << 20
-_to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+_to_json = json.JSONEncoder(
+    separators=(",", ":"), allow_nan=False, check_circular=False, default=records.set_fields
+).encode
 
 
 class RunWriter:
@@ -90,33 +92,37 @@ class RunWriter:
     def store_tensor(self, file: str | None, array: NDArray[Any], info: TensorInfo) -> TensorInfo:
         """`info` with statistics, and with the values in `file` unless that is None."""
         array = np.asarray(array, order="C")
-        stats = values.statistics(array)
         if file is None:
-            return TensorInfo(info.shape, info.dtype, info.name, stats)
-        stored = array.view(values.stored_dtype(info.dtype))
-        self.require_space(stored.nbytes)
-        self._write_array(file, stored.shape, stored.dtype, [stored])
-        return TensorInfo(info.shape, info.dtype, info.name, stats, file, values.checksum(stored))
+            return TensorInfo(info.shape, info.dtype, info.name, values.statistics(array))
+        self.require_space(array.nbytes)
+        checksum = 0
 
-    def _write_array(
-        self, name: str, shape: tuple[int, ...], dtype: np.dtype[Any], pieces: Iterable[NDArray[Any]]
-    ) -> None:
+        def store(piece: Any) -> None:
+            nonlocal checksum
+            raw = piece.view(np.uint8)
+            checksum = values.checksum(raw, checksum)
+            self._free_bytes -= output.write(raw.data)
+
         try:
-            subfolder = name.rpartition("/")[0]
-            if subfolder and subfolder not in self._subfolders:
-                (self.folder / subfolder).mkdir()
-                self._subfolders.add(subfolder)
-            self._written.add(name)
-            with open(f"{self.folder}/{name}", "wb") as file:  # noqa: PTH123 - a Path a tensor is measurable
-                file.write(_npy_header(shape, dtype))
-                for piece in pieces:
-                    self._free_bytes -= file.write(np.ascontiguousarray(piece).reshape(-1).view(np.uint8).data)
+            with self._start_array(file, array.shape, values.stored_dtype(info.dtype)) as output:
+                stats = values.statistics(array, store)
         except OSError as error:
             raise self._write_error(error) from None
+        return TensorInfo(info.shape, info.dtype, info.name, stats, file, checksum)
+
+    def _start_array(self, name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> BinaryIO:
+        subfolder = name.rpartition("/")[0]
+        if subfolder and subfolder not in self._subfolders:
+            (self.folder / subfolder).mkdir()
+            self._subfolders.add(subfolder)
+        self._written.add(name)
+        output = io.BufferedWriter(io.FileIO(f"{self.folder}/{name}", "w"))  # a Path for each tensor is measurable
+        output.write(_npy_header(shape, dtype))
+        return output
 
     def add_node(self, node: Node) -> None:
         """Call it after the node's tensors are stored: a listed tensor is always whole."""
-        line = (_to_json(records.encode(node)) + "\n").encode()
+        line = (_to_json(node) + "\n").encode()
         try:
             while line:
                 line = line[self._nodes.write(line) :]
@@ -133,17 +139,19 @@ class RunWriter:
     def write_timing(self, timing: Timing) -> None:
         index, repeats, calls = timing_files.flatten(timing)
         for name, pieces in ((layout.REPEATS, repeats), (layout.CALLS, calls)):
-            self._write_array(name, (sum(map(len, pieces)),), np.dtype(np.float64), pieces)
+            with self._writing(), self._start_array(name, (sum(map(len, pieces)),), np.dtype(np.float64)) as output:
+                for piece in pieces:
+                    self._free_bytes -= output.write(np.ascontiguousarray(piece, np.float64).data)
         self._write_json(layout.TIMING, index)
 
     def _write_json(self, name: str, value: Any) -> None:
         self._written.add(name)
         with self._writing():
-            _replace_file(self.folder / name, _to_json(records.encode(value)).encode())
+            _replace_file(self.folder / name, _to_json(value).encode())
 
     def _run_document(self) -> bytes:
         document = {"format": layout.FORMAT, "version": layout.VERSION, "node_count": self.node_count}
-        return json.dumps({**document, "complete": False, **records.encode(self.run)}, indent=1).encode()
+        return _record_text({**document, "complete": False, **records.set_fields(self.run)})
 
     def update(self, **changes: Any) -> None:
         """Changes fields of the run's record."""
@@ -177,9 +185,15 @@ def record_failure(folder: Path, failure: Failure) -> None:
     """For a run whose own process died before it could say why."""
     document = files.read_json(folder, layout.RUN)
     if not document["complete"]:
-        document["failure"] = records.encode(failure)
+        document["failure"] = failure
         with contextlib.suppress(OSError):
-            _replace_file(folder / layout.RUN, json.dumps(document, indent=1).encode())
+            _replace_file(folder / layout.RUN, _record_text(document))
+
+
+def _record_text(document: dict[str, Any]) -> bytes:
+    """One key a line: readable, and several times quicker than an indenting encoder."""
+    lines = [f" {_to_json(key)}: {_to_json(value)}" for key, value in document.items()]
+    return ("{\n" + ",\n".join(lines) + "\n}\n").encode()
 
 
 def _replace_file(path: Path, data: bytes) -> None:

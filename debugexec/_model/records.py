@@ -13,15 +13,19 @@ _PLAIN = (str, int, float, bool, type(None))
 
 
 def encode(value: Any) -> Any:
-    """Fields that hold their default are left out, which keeps a 10,000-node index small."""
     if isinstance(value, _PLAIN):
         return value
     if isinstance(value, (tuple, list)):
         return [encode(item) for item in value]
     if isinstance(value, dict):
         return {key: encode(item) for key, item in value.items()}
-    defaults = _defaults(value.__class__)
-    return {name: encode(item) for name, item in vars(value).items() if item != defaults[name]}
+    return encode(set_fields(value))
+
+
+def set_fields(record: Any) -> dict[str, Any]:
+    """Those that do not hold their default, which keeps a 10,000-node index small. It suits json's `default`."""
+    defaults = _defaults(record.__class__)
+    return {name: item for name, item in record.__dict__.items() if item != defaults[name]}
 
 
 def decode(cls: type[T], value: Any) -> T:
@@ -95,6 +99,10 @@ def _record_decoder(cls: Any) -> _Decoder:
     def fields() -> dict[str, tuple[frozenset[type], _Decoder]]:  # lazy, as a record may hold its own type
         return {name: (_plain_types(hint), _decoder(hint)) for name, hint in typing.get_type_hints(cls).items()}
 
+    defaults = _defaults(cls)
+    required = {name for name, default in defaults.items() if default is dataclasses.MISSING}
+    is_plain = not hasattr(cls, "__post_init__")
+
     def decode_record(value: Any) -> Any:
         known, found = fields(), {}
         for name, item in _exactly(dict, value).items():
@@ -103,6 +111,10 @@ def _record_decoder(cls: Any) -> _Decoder:
                     found[name] = item if type(item) in field[0] else field[1](item)
                 except ValueError as error:
                     raise ValueError(f"{name}: {error}") from None
+        if is_plain and required <= found.keys():  # a frozen class's __init__ takes several times as long
+            record = object.__new__(cls)
+            record.__dict__.update(defaults, **found)
+            return record
         try:
             return cls(**found)
         except TypeError:

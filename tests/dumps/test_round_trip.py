@@ -82,6 +82,17 @@ def test_statistics_equal_numpys(numbers, dtype):
     assert stats.mean == pytest.approx(finite.mean(), abs=1e-6 * abs(finite).max())
 
 
+@pytest.mark.parametrize(("dtype", "odd"), [("float32", -7), ("float32", np.nan), ("float64", np.inf), ("int64", 900)])
+def test_a_tensor_that_is_written_in_pieces(tmp_path, dtype, odd):
+    array = np.random.default_rng(0).uniform(0, 100, 400_001).astype(dtype)
+    array[200_000] = odd
+    dump = open_dump(write_dump(tmp_path, [{"value": array}]))
+    assert_same_bits(dump.tensor(0), array)
+    finite, stats = array[np.isfinite(array)], dump.nodes[0].outputs[0].stats
+    assert (stats.min, stats.max, stats.nan + stats.inf) == (finite.min(), finite.max(), array.size - finite.size)
+    assert stats.mean == pytest.approx(finite.mean(dtype="float64"))
+
+
 def test_a_node_is_found_by_index_name_or_layer(tmp_path):
     value = np.arange(3, dtype="int8")
     dump = open_dump(write_dump(tmp_path, [{}, {"name": "../b", "layers": ("/fc/Gemm",), "value": value}]))
