@@ -133,6 +133,7 @@ def peer(python, name, minilm):
     done = subprocess.run(command, capture_output=True, text=True, env={**os.environ, "TOPHUB_LOCATION": "NONE"})
     if done.returncode:
         sys.exit(f"{name} failed:\n{done.stderr[-2000:]}")
+    print(*(line for line in done.stderr.splitlines() if " cannot build " in line), sep="\n", file=sys.stderr)
     return {measure: f"{ratio:.2f}" for measure, ratio in json.loads(done.stdout.splitlines()[-1]).items()}
 
 
