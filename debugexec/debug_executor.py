@@ -4,6 +4,7 @@ import contextlib
 import os
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -93,7 +94,7 @@ class GraphModuleDebug(GraphModule):
             module if isinstance(module, Program) else loading.load_program(graph_json_str, module, device)
         )
         self.debug_datum = DebugResult(self._program)
-        self._root = Path(dump_root).absolute() if dump_root else None
+        self._root = Path(dump_root).expanduser().absolute() if dump_root else None
         self._made_root = False
         self._settings: dict[str, Any] = {}
         self._timing: Any = None
@@ -105,6 +106,7 @@ class GraphModuleDebug(GraphModule):
 
     def run(
         self,
+        /,
         number: int = _10,
         repeat: int = _1,
         min_repeat_ms: float = _1,
@@ -133,8 +135,10 @@ class GraphModuleDebug(GraphModule):
         if self._classic_files:
             self.debug_datum._export_new_run()
 
-    def profile(self, collectors: Any = None, **input_dict: Any) -> ProfileReport:
+    def profile(self, /, collectors: Any = None, **input_dict: Any) -> ProfileReport:
         """As `run`, with graph timing where that is possible; it returns the report and prints nothing."""
+        if hasattr(collectors, "shape") or isinstance(collectors, dict):
+            raise InputError("profile takes its inputs by name: profile(name=array).")
         if collectors:
             raise InputError("debugexec has no metric collectors, such as PAPI. Call profile() without them.")
         kind = ClassicProfileReport if compat.IS_CLASSIC else ProfileReport
@@ -155,14 +159,16 @@ class GraphModuleDebug(GraphModule):
         plan = TimingPlan(self._merged(options), mode)  # type: ignore[arg-type]
         plan.mode_on(self._program)
         self._feed(arguments)
-        inputs.arguments()
-        writer = run.start(self._program, self._dump_root(), selection, self._provenance)
-        self._writers.append(writer)
-        self.debug_datum._show(writer.folder)
-        self._recording = None  # freed first, so that a second run needs no more memory than the first
-        with run.completing(writer):
-            recording = self._keep(run.capture(self._program, writer, selection))
-            run.time_recording(self._program, recording, writer, plan)
+        with self._stand_in_inputs() as made_up:
+            inputs.arguments()
+            provenance = replace(self._provenance, generated_inputs=made_up)
+            writer = run.start(self._program, self._dump_root(), selection, provenance)
+            self._writers.append(writer)
+            self.debug_datum._show(writer.folder)
+            self._recording = None  # freed first, so that a second run needs no more memory than the first
+            with run.completing(writer):
+                recording = self._keep(run.capture(self._program, writer, selection))
+                run.time_recording(self._program, recording, writer, plan)
         return self.debug_datum._dump()
 
     def _feed(self, arguments: dict[str, Any]) -> None:
@@ -260,7 +266,7 @@ class GraphModuleDebug(GraphModule):
             self._program.walk(taker)
         return delivered(taker.tensor, out)
 
-    def steps(self, **input_dict: Any) -> Iterator[stepping.Step]:
+    def steps(self, /, **input_dict: Any) -> Iterator[stepping.Step]:
         """Runs the model a node at a time. When the last step is done, `get_output` gives its result."""
         self._feed(input_dict)
         self._recording = None
@@ -291,7 +297,8 @@ class GraphModuleDebug(GraphModule):
                 f"benchmark times the model itself, not {func_name!r}. Choose that with create(entry=...)."
             )
         self._feed(kwargs)
-        means = benchmark(self._program, self._current_recording(), settings, with_copies=end_to_end)
+        with self._stand_in_inputs():
+            means = benchmark(self._program, self._current_recording(), settings, with_copies=end_to_end)
         return BenchmarkResult((means / 1e6).tolist())
 
     def exit(self) -> None:

@@ -39,8 +39,12 @@ def make_model(size: int):
 def load_batch(paths: list[Path], size: int, timeline: debugexec.Timeline) -> np.ndarray:
     batch = np.zeros((BATCH, 3, size, size), "float32")  # a short last batch is padded
     for row, path in enumerate(paths):
-        with timeline.span("decode"), Image.open(path) as file:
-            image = file.convert("RGB")
+        try:
+            with timeline.span("decode"), Image.open(path) as file:
+                image = file.convert("RGB")
+        except OSError as error:
+            print(f"Skipped {path}: {error}")
+            continue
         with timeline.span("resize"):
             image = image.resize((size, size))
         with timeline.span("normalise"):

@@ -1,11 +1,13 @@
 import importlib.util
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ["TOPHUB_LOCATION"] = "NONE"  # classic TVM would try a download
 os.environ["TVM_BIND_THREADS"] = "0"  # or every worker and server would be pinned to the same core
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job inherits a Ctrl-C that is ignored
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -197,10 +197,10 @@ def _outside_kernels(summary: Summary) -> Advice | None:
     gap, whole = summary.gap_us, summary.end_to_end
     if gap is None or whole is None or summary.timing is None:
         return None
-    # Medians, so that one slow run is no evidence. Nodes timed alone are up to a fifth faster anyway.
-    typical_gap = whole.p50_us - sum(row.time.p50_us for row in summary.timed if row.time)
+    # By the fastest run, so that slow ones are no evidence. Nodes timed alone are up to a fifth faster anyway.
+    least_gap = whole.min_us - sum(row.time.p50_us for row in summary.timed if row.time)
     least = 0.25 if summary.timing.mode == "graph" else 0.5
-    if min(gap, typical_gap) < max(least * whole.p50_us, _SHORTEST_KERNEL_US):
+    if min(gap, least_gap) < max(least * whole.min_us, _SHORTEST_KERNEL_US):
         return None
     evidence = (
         f"{100 * gap / whole.mean_us:.0f}% of the end-to-end time ({duration(gap)}) is outside "

@@ -32,6 +32,9 @@ _PRECISIONS = {
 }
 _NARROWER = Precision(2.0**-3, 0.25, 0.25)
 _EXACT = Precision(0, 0, 0)
+# A framework's own sigmoid or erf is off by about this much, however small the result. It computes narrower types in
+# float32 too, and a floor in their last place would hide all of a softmax.
+_LEAST_ATOL = 4 * _PRECISIONS["float32"].epsilon
 
 
 def precision(dtype: str) -> Precision:
@@ -68,7 +71,7 @@ class Tolerance:
     def limits(self, dtype: str, scale: float = 1.0) -> Limits:
         """The default `atol` is for values near 1, and follows `scale`, so that small tensors hide nothing."""
         default = precision(dtype)
-        atol = max(default.atol * scale, min(4 * default.epsilon, default.atol))
+        atol = max(default.atol * scale, min(4 * default.epsilon, _LEAST_ATOL))
         return Limits(
             default.rtol if self.rtol is None else float(self.rtol), atol if self.atol is None else float(self.atol)
         )
@@ -148,10 +151,11 @@ def measure(actual: Array, expected: Array, limits: Limits, *, same_shape: bool 
         index = tuple(map(int, np.unravel_index(position, expected.shape)))
         element = Element(index, _plain(actual.flat[position]), _plain(expected.flat[position]))
     wrong, nan, inf, expected_nan, expected_inf, nonfinite = map(int, counts)
+    nothing_finite = 0 < expected.size == max(nan + inf, expected_nan + expected_inf)
     return Errors(
         expected.size,
         wrong,
-        _finite(largest),
+        None if nothing_finite else _finite(largest),
         _finite(np.clip(cosine, -1, 1)),
         _finite(sqnr),
         element,

@@ -174,7 +174,8 @@ def _conditions(dump: Dump) -> dict[str, Any]:
     found["timing"] = timing.mode if timing else "none"
     if timing and timing.settings and timing.settings.cold_cache:
         found["timing"] += ", cold cache"
-    return found | {name: getattr(conditions, name) for name in _CONDITIONS}
+    found |= {name: getattr(conditions, name) for name in _CONDITIONS}
+    return found | {"remote": conditions.remote or (conditions.device and "none")}
 
 
 def _doubts(a: Dump, b: Dump, nodes: list[NodeResult]) -> Iterator[str]:

@@ -10,18 +10,22 @@ from debugexec.errors import DumpError
 
 @dataclass(frozen=True)
 class NonFinite:
-    """Either `node` made the values, or they came in through the model's `input`."""
+    """Either `node` made the values, or they came in through the model's input or weight `input`."""
 
     nan: int
     inf: int
     node: Node | None = None
     output: int = 0
     input: str | None = None
+    _reader: Node | None = None
 
     def __str__(self) -> str:
         counts = " and ".join(f"{n:,} {name}" for n, name in ((self.nan, "NaN"), (self.inf, "Inf")) if n)
         if self.node is None:
-            return f"the input {self.input!r} already holds {counts}"
+            reader = self._reader
+            is_weight = reader and any(arg.role == "weight" and arg.name == self.input for arg in reader.args)
+            where = f", and {reader.describe()} reads it" if reader else ""
+            return f"the {'weight' if is_weight else 'input'} {self.input!r} already holds {counts}{where}"
         return f"{self.node.describe()} made {counts}"
 
 
@@ -56,4 +60,8 @@ def search(dump: Dump, nan_only: bool) -> NonFinite | None:
                 if not any(arg.name in given or (arg.node, arg.output) in seen for arg in node.args):
                     return NonFinite(info.stats.nan, info.stats.inf, node, output)
                 seen.add((node.index, output))
-    return next((NonFinite(stats.nan, stats.inf, input=name) for name, stats in given.items() if stats), None)
+    for name, stats in given.items():
+        if stats:
+            reader = next((node for node in dump.nodes if any(arg.name == name for arg in node.args)), None)
+            return NonFinite(stats.nan, stats.inf, input=name, _reader=reader)
+    return None

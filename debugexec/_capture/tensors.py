@@ -24,6 +24,8 @@ class TensorCapture(Announcer):
     def __init__(self, program: Program, writer: RunWriter, selection: Selection) -> None:
         self.stored_count = 0
         self.weights: dict[str, TensorInfo] = {}
+        self._has_nan: dict[int, bool] = {}
+        """For each node that gave a NaN or an Inf."""
         self._program = program
         self._writer = writer
         self._selection = selection
@@ -52,11 +54,21 @@ class TensorCapture(Announcer):
             file, array = f"weights/{len(self.weights)}.npy", tensors.read(tensor, borrow=True)
             self.weights[name] = self._writer.store_tensor(file, array, tensors.info_of(tensor, name))
 
+    def _examine_weights(self, call: Call, outputs: tuple[TensorInfo, ...]) -> None:
+        """Where NaN or Inf first shows, a weight may have brought it, and the kernel is not to be blamed for that."""
+        has_nan = self._has_nan[call.node.index] = any(info.stats and info.stats.nan for info in outputs)
+        if any(self._has_nan.get(index) in (True, has_nan) for index in call.node.producers):
+            return
+        for name, tensor in _weights_of(call):
+            if name not in self.weights:
+                info = self._writer.store_tensor(None, tensors.read(tensor, borrow=True), tensors.info_of(tensor, name))
+                if info.stats and (info.stats.nan or info.stats.inf):
+                    self.weights[name] = info
+
     def before(self, call: Call) -> None:
         if self._selection.weights:
-            for value, arg in zip(call.args, call.node.args, strict=False):
-                if arg.role == "weight" and arg.name:
-                    self._store_weight(arg.name, value)
+            for name, tensor in _weights_of(call):
+                self._store_weight(name, tensor)
         super().before(call)
 
     def after(self, call: Call) -> None:
@@ -73,7 +85,14 @@ class TensorCapture(Announcer):
                 )
                 for position, (tensor, info) in enumerate(zip(call.outputs, outputs, strict=True))
             )
+            if any(info.stats and (info.stats.nan or info.stats.inf) for info in outputs):
+                self._examine_weights(call, outputs)
         kernel = self._kernels.get(node.kernel)
         flops, touched = node_cost(kernel, node.args) if kernel else (None, None)
         self._writer.add_node(Node(**{**vars(node), "outputs": outputs, "flops": flops, "bytes_touched": touched}))
         self.bar.update()
+
+
+def _weights_of(call: Call) -> list[tuple[str, compat.Tensor]]:
+    pairs = zip(call.args, call.node.args, strict=False)
+    return [(arg.name, value) for value, arg in pairs if arg.role == "weight" and arg.name]

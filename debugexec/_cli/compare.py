@@ -66,5 +66,5 @@ def run(args: argparse.Namespace) -> int:
         build_options=options.build_options(args),
         **{name: getattr(args, name) for name in passed_on + where},
     )
-    output.emit(result, args, **({"wide": args.wide} if args.format == "table" else {}))
+    output.emit(result, args)
     return 1 if result.regressions else 0

@@ -16,5 +16,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def finish(result: DivergenceReport, args: argparse.Namespace) -> int:
-    output.emit(result, args, **({"wide": args.wide} if args.format == "table" else {}))
+    output.emit(result, args)
     return _EXIT_STATUS[result.outcome]

@@ -4,13 +4,14 @@ import sys
 from pathlib import Path
 
 from debugexec._cli import options
+from debugexec._cli.tensors import node_key
 from debugexec._workflows.extract import extract_supervised
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "This loads the model that the dump names, and runs its code."
     parser.add_argument("dump", metavar="DUMP", type=Path, help="a run, or a root for its latest")
-    parser.add_argument("node", metavar="NODE", help="an index, a node's name or a layer's")
+    parser.add_argument("node", metavar="NODE", type=node_key, help="an index, a node's name or a layer's")
     parser.add_argument("--out", metavar="DIR", type=Path, required=True, help="nothing there is overwritten")
     group = parser.add_argument_group("where the model is not at the place that the dump names")
     group.add_argument("--model", metavar="FILE", type=Path, help=".onnx, .pt2, a compiled .so, or graph .json")

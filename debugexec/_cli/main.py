@@ -1,6 +1,7 @@
 """Picks the command, and turns expected errors into a message and an exit status."""
 
 import argparse
+import contextlib
 import importlib
 import io
 import os
@@ -80,6 +81,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
+    except OSError as error:  # such as a full disk behind stdout; Python's own status of 1 would read as a finding
+        _say("error", f"{error.strerror or error}" + (f": {error.filename}." if error.filename else "."))
+        with contextlib.suppress(OSError):  # or the buffer's last flush fails again
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return BAD_INPUT
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

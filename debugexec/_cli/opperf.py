@@ -16,15 +16,12 @@ from debugexec.opperf._results import Method
 from debugexec.opperf._suite import Setup, Suite
 from debugexec.report._operators import OperatorReport
 
-_FORMAT_OF_SUFFIX = {".txt": "table", ".json": "json", ".md": "markdown", ".html": "html"}
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "files", metavar="RESULT.json", type=Path, nargs="*", help="run nothing: show one result, or two side by side"
     )
-    parser.add_argument("--format", choices=_FORMAT_OF_SUFFIX.values(), help="default: by FILE's suffix, else table")
-    parser.add_argument("-o", "--output", metavar="FILE", type=Path, help="write there, and not to stdout")
+    output.add_output(parser, ("table", "json", "markdown", "html"))
     repeated: dict[str, Any] = {"action": "extend", "default": []}
 
     group = parser.add_argument_group("operators (default: the whole catalogue)")
@@ -55,13 +52,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    args.format = args.format or _FORMAT_OF_SUFFIX.get(args.output.suffix.lower() if args.output else "", "table")
     if args.files:
         output.emit(OperatorReport(_stored(args)), args)
         return
     names = _selection.choose(args.ops, args.category)
     if args.list:
-        if args.format == "html":
+        if output.chosen_format(args) == "html":
             raise InputError("--list gives a table, json or markdown. Choose one with --format.")
         output.emit(OperatorReport(_selection.catalogue_document(names)), args)
         return

@@ -10,15 +10,24 @@ from typing import Any
 from debugexec import report
 from debugexec.errors import InputError
 
+_FORMAT_OF_SUFFIX = {".json": "json", ".csv": "csv", ".md": "markdown", ".html": "html", ".htm": "html"}
+
 
 def add_output(parser: argparse.ArgumentParser, formats: Sequence[str]) -> None:
     """Each format is the name of the result's method that gives its text."""
-    parser.add_argument("--format", choices=formats, default=formats[0], help="default: %(default)s")
+    parser.add_argument("--format", choices=formats, help="default: by FILE's suffix, else table")
+    parser.set_defaults(formats=formats)
     parser.add_argument("-o", "--output", metavar="FILE", type=Path, help="write there, and not to stdout")
 
 
-def emit(result: Any, args: argparse.Namespace, **options: Any) -> None:
-    text = getattr(result, args.format)(**options)
+def chosen_format(args: argparse.Namespace) -> str:
+    implied = _FORMAT_OF_SUFFIX.get(args.output.suffix.lower()) if args.output else None
+    return str(args.format or (implied if implied in args.formats else "table"))
+
+
+def emit(result: Any, args: argparse.Namespace) -> None:
+    name = chosen_format(args)
+    text = result.table(wide=args.wide) if name == "table" and "wide" in args else getattr(result, name)()
     text += "" if text.endswith("\n") else "\n"
     if args.output is None:
         sys.stdout.write(text)

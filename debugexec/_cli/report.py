@@ -31,4 +31,4 @@ def run(args: argparse.Namespace) -> None:
     result = report.summarize(
         args.dump, by=args.by, sort=args.sort, top=args.top, fold=args.fold, all_runs=args.all_runs
     )
-    output.emit(result, args, **({"wide": args.wide} if args.format == "table" else {}))
+    output.emit(result, args)

@@ -8,7 +8,12 @@ from debugexec.report import _tensors
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("dump", metavar="DUMP", type=Path, help="a run, or a root for its latest")
-    parser.add_argument("node", metavar="NODE", nargs="?", help="an index, a node's name or a layer's")
+    parser.add_argument("node", metavar="NODE", nargs="?", type=node_key, help="an index, a node's name or a layer's")
+
+
+def node_key(text: str) -> int | str:
+    """Digits are an index, also in a model whose layers have numbers for names."""
+    return int(text) if text.isascii() and text.isdigit() else text
 
 
 def run(args: argparse.Namespace) -> None:

@@ -45,6 +45,7 @@ class RunWriter:
             if resumed_after is None:
                 self._claim_folder(root)
             self._nodes = (self.folder / layout.NODES).open("ab", buffering=0)
+            self._own_record = self._record_identity()
             self._free_bytes = shutil.disk_usage(self.folder).free
 
     def _claim_folder(self, root: Path) -> None:
@@ -158,6 +159,14 @@ class RunWriter:
         self.run = replace(self.run, **changes)
         with self._writing():
             _replace_file(self.folder / layout.RUN, self._run_document())
+        self._own_record = self._record_identity()
+
+    def _record_identity(self) -> tuple[int, int] | None:
+        try:
+            status = (self.folder / layout.RUN).stat()
+        except OSError:
+            return None
+        return status.st_ino, status.st_mtime_ns
 
     def finish(self, **changes: Any) -> None:
         self._nodes.close()
@@ -170,6 +179,8 @@ class RunWriter:
 
     def remove(self) -> None:
         self._nodes.close()
+        if self._record_identity() not in (None, self._own_record):  # it was moved away, and another run has its number
+            return
         # The record goes first, so that a half-removed run is never taken for a whole one.
         for name in (layout.RUN, *self._written):
             (self.folder / name).unlink(missing_ok=True)

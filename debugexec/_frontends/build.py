@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from debugexec._frontends.onnx_model import import_onnx
+from debugexec._frontends.onnx_model import import_onnx, model_sha256
 from debugexec._frontends.shapes import Shape, normalise_shapes
 from debugexec._frontends.source import Imported
 from debugexec._frontends.targets import parse_target
 from debugexec._frontends.torch_program import import_program
-from debugexec._model.build_info import BuildInfo, file_sha256, fingerprint
+from debugexec._model.build_info import BuildInfo, fingerprint
 from debugexec._model.messages import cause
 from debugexec._runtime import logs
 from debugexec.errors import DebugExecError, InputError
@@ -79,21 +79,21 @@ def build(
         fused=names.saw_fusion or any(name.startswith("fused_") for name in described),
         names_note=names.note,
         source=str(path) if path else None,
-        source_sha256=file_sha256(path) if path else None,
+        source_sha256=model_sha256(path) if path else None,
         options=None if callable(pipeline) or callable(schedule) else options,
     )
     return info.to_json(), lib
 
 
-def require_current_tvm() -> Any:
+def require_current_tvm(feature: str = "debugexec.build") -> Any:
     try:
         import tvm
     except ImportError as error:
         raise InputError(f"Building needs TVM ({cause(error)}). Run: pip install apache-tvm") from None
     if not hasattr(tvm, "tirx") or not hasattr(tvm.relax, "TensorType"):
         raise InputError(
-            f"debugexec.build needs TVM 0.26 or later, and this is {tvm.__version__}. Compile the model "
-            "with this TVM's own tools, and pass the result to graph_executor.create."
+            f"{feature} needs TVM 0.26 or later, and this is {tvm.__version__}. Compile a model "
+            "with this TVM's own tools, and pass the result to graph_executor.create or `debugexec profile`."
         )
     return tvm
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import io
+import mmap
 import os
 import re
 import warnings
@@ -13,8 +15,12 @@ from typing import Any
 
 from debugexec._frontends.shapes import Shape, bind_symbols, substitute
 from debugexec._frontends.source import Imported, Layer, hook_missing, require
+from debugexec._model.build_info import file_sha256
 from debugexec._model.messages import cause, listing
 from debugexec.errors import InputError
+
+# How protobuf encodes the key under which a tensor names its file.
+_LOCATION_KEY = b"\n\x08location"
 
 
 def load_onnx(model: Any) -> Any:
@@ -45,9 +51,32 @@ def _read(onnx: Any, path: str) -> Any:
         onnx.load_external_data_for_model(proto, str(Path(path).absolute().parent))
     except Exception as error:
         raise InputError(
-            f"Cannot read the external weights of {path!r}, which must lie beside it: {cause(error)}"
+            f"Cannot read the external weights of {path!r}: {cause(error)} They must lie beside it as plain files; "
+            "copy links with cp -L."
         ) from None
     return proto
+
+
+def model_sha256(path: Path) -> str:
+    """Of any model file; for ONNX, with the files of its external weights."""
+    digests = [file_sha256(each) for each in (path, *_weight_files(path))]
+    return digests[0] if len(digests) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()
+
+
+def _weight_files(path: Path) -> list[Path]:
+    try:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            if data.find(_LOCATION_KEY) < 0:  # spares most models a second parse
+                return []
+        onnx = require("onnx", "onnx")
+        graph = onnx.load(path, format="protobuf", load_external_data=False).graph
+    except Exception:  # not ONNX, or whoever loads it will say what is wrong
+        return []
+    graphs = [graph, *(each.g for node in all_nodes(graph) for each in node.attribute)]
+    tensors = [tensor for each in graphs for tensor in each.initializer]
+    tensors += [each.t for node in all_nodes(graph) for each in node.attribute]
+    names = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
+    return [path.parent / name for name in sorted(names) if (path.parent / name).is_file()]
 
 
 def all_nodes(graph: Any) -> Iterator[Any]:

@@ -12,6 +12,7 @@ from tvm import s_tir
 from debugexec._frontends.handles import identity
 from debugexec._frontends.loop_nests import (
     REDUCTION_AXIS,
+    buffer_of,
     is_product_sum,
     kind_of,
     read_nests,
@@ -24,6 +25,7 @@ _PARALLEL_ELEMENTS = 1 << 16
 _ASSUMED_SYMBOLIC_EXTENT = 16
 _ROW_PIECE = 64
 _ROWS_AT_ONCE = (4, 3, 2)
+_SUMS_AT_ONCE = 8
 
 
 def schedule_module(module: Any, parallel: bool) -> Any:
@@ -74,6 +76,12 @@ def _reorder(schedule: Any, statement: Any, spatial: list[Any], summed: list[Any
     then uses each loaded operand several times, where one row would be bound by memory.
     """
     *outer, row = spatial
+    if _is_strided(statement, statement.iter_vars[len(outer)].var):
+        # A whole row would touch a cache line for each value. A few sums side by side still hide each other's latency.
+        pieces, row = schedule.split(row, [None, _SUMS_AT_ONCE])
+        schedule.reorder(*outer, pieces, *summed, row)
+        schedule.unroll(row)
+        return [*outer, pieces]
     inner, position = [], _sharing_axis(schedule, statement, spatial)
     if position is not None:
         extent = _extent(schedule, outer[position])
@@ -90,6 +98,18 @@ def _reorder(schedule: Any, statement: Any, spatial: list[Any], summed: list[Any
             schedule.unroll(loop)
         schedule.vectorize(row)
     return outer
+
+
+def _is_strided(statement: Any, axis: Any) -> bool:
+    """Whether an operand's values along `axis` lie apart, as a matrix's rows do when it multiplies a vector."""
+    for load in subexpressions(statement.body.value.b):
+        if kind_of(load) == "BufferLoad":
+            shape = list(buffer_of(load).shape)
+            for position, index in enumerate(load.indices):
+                is_last = all(kind_of(size) == "IntImm" and size.value == 1 for size in shape[position + 1 :])
+                if not is_last and identity(axis) in map(identity, subexpressions(index)):
+                    return True
+    return False
 
 
 def _sharing_axis(schedule: Any, statement: Any, spatial: list[Any]) -> int | None:

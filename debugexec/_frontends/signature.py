@@ -23,6 +23,8 @@ def entry_functions(module: Any) -> dict[str, Any]:
 
 def describe_inputs(module: Any, source_names: Mapping[str, str]) -> dict[str, tuple[InputSpec, ...]]:
     described = {}
+    # TVM makes "x_1" of "x.1", and then "x_1_1" of "x_1": its names would send an array to the wrong input.
+    misleading = any(source_names.get(source, source) != source for source in source_names.values())
     for function_name, function in entry_functions(module).items():
         input_count = int(function.attrs.get("num_input", len(function.params)))
         specs = []
@@ -30,6 +32,8 @@ def describe_inputs(module: Any, source_names: Mapping[str, str]) -> dict[str, t
             name, kind = str(parameter.name), parameter.ty
             dtype = str(kind.dtype) if isinstance(kind, relax.TensorType) and kind.dtype is not None else None
             renamed = source_names.get(name) if source_names.get(name) != name else None
+            if misleading:
+                name, renamed = renamed or name, None
             specs.append(InputSpec(name, _shape(parameter), dtype or None, position >= input_count, renamed))
         described[function_name] = tuple(specs)
     return described

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import warnings
 import weakref
@@ -11,6 +12,7 @@ from typing import Any
 
 from debugexec._frontends.source import Imported, Layer, hook_missing, require
 from debugexec._model.messages import cause, listing
+from debugexec._runtime import logs
 from debugexec.errors import InputError
 
 # Decomposing a program again takes seconds, and may rename its nodes.
@@ -39,10 +41,14 @@ def _read(torch: Any, path: str) -> Any:
     advice = "Save it again with torch.export.save."
     if not zipfile.is_zipfile(path):
         raise InputError(f"{path!r} is not a torch.export archive, or is cut short. {advice}")
+    logger = logging.getLogger("torch.export")  # it logs a traceback before it tries an older format
+    was_disabled, logger.disabled = logger.disabled, not logs.is_verbose()
     try:
         return torch.export.load(path)
     except Exception as error:
-        raise InputError(f"torch cannot load {path!r}: {cause(error)} {advice}") from None
+        raise InputError(f"torch {torch.__version__} finds no exported program in {path!r}. {advice}") from error
+    finally:
+        logger.disabled = was_disabled
 
 
 def layer_name(node: Any) -> str:

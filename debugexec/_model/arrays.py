@@ -10,8 +10,13 @@ from debugexec._model.messages import cause, warn
 from debugexec.errors import InputError
 
 
-def fit(value: Any, shape: tuple[int | str, ...] | None, dtype: str | None, what: str) -> NDArray[Any]:
-    """A native, C-ordered array. A string in `shape` takes any length, and None anything at all."""
+def fit(
+    value: Any, shape: tuple[int | str, ...] | None, dtype: str | None, what: str, any_kind: bool = False
+) -> NDArray[Any]:
+    """A native, C-ordered array. A string in `shape` takes any length, and None anything at all.
+
+    `any_kind` also converts between integers and floats.
+    """
     try:
         array = np.asarray(value)
         dtypes.numpy_dtype(array.dtype.name)
@@ -27,7 +32,7 @@ def fit(value: Any, shape: tuple[int | str, ...] | None, dtype: str | None, what
             )
     target = dtypes.numpy_dtype(dtype or array.dtype.name)
     if array.dtype.name != target.name:
-        array = _convert(array, target, what, typed=hasattr(value, "dtype"))
+        array = _convert(array, target, what, hasattr(value, "dtype"), any_kind)
     return np.asarray(array, dtype=target, order="C")
 
 
@@ -35,10 +40,11 @@ def _family(dtype: np.dtype[Any]) -> str:
     return next((family for family in ("float", "int") if family in dtype.name), dtype.name)
 
 
-def _convert(array: NDArray[Any], target: np.dtype[Any], what: str, typed: bool) -> NDArray[Any]:
+def _convert(array: NDArray[Any], target: np.dtype[Any], what: str, typed: bool, any_kind: bool) -> NDArray[Any]:
     """Python's own numbers have no dtype to be wrong, so they convert without a word."""
     families = _family(array.dtype), _family(target)
-    if families[0] != families[1] and (typed or families != ("int", "float")):
+    allowed = (not typed and families == ("int", "float")) or (any_kind and set(families) == {"int", "float"})
+    if families[0] != families[1] and not allowed:
         raise InputError(
             f"{what} has dtype {array.dtype.name}, and the model wants {target.name}. "
             f"If that is what you mean, convert it with .astype({target.name!r})."

@@ -1,6 +1,7 @@
 """Wording shared by errors and warnings."""
 
 import difflib
+import sys
 import warnings
 from collections.abc import Iterable
 
@@ -8,7 +9,11 @@ from debugexec.errors import DebugExecWarning
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, DebugExecWarning, stacklevel=3)
+    """It points at the first caller outside debugexec, which is the line that the user can change."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] in ("debugexec", "contextlib"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, DebugExecWarning, stacklevel=level)
 
 
 def listing(names: Iterable[object], most: int = 8) -> str:

@@ -33,6 +33,9 @@ class Settings:
             object.__setattr__(self, name, int(self._checked(name, numbers.Integral, lowest)))
         for name in ("min_repeat_ms", "cooldown_interval_ms"):
             object.__setattr__(self, name, float(self._checked(name, numbers.Real, 0)))
+        if not isinstance(self.cold_cache, (numbers.Integral, np.bool_)):
+            raise InputError(f"cold_cache must be True or False, not {type(self.cold_cache).__name__}.")
+        object.__setattr__(self, "cold_cache", bool(self.cold_cache))
 
     def _checked(self, name: str, kind: type, lowest: int) -> Any:
         value = getattr(self, name)

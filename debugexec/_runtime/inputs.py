@@ -95,7 +95,7 @@ class Inputs:
             value = tensors.read(value, borrow=True)
         if spec.dtype is None and not hasattr(value, "__array__"):
             return value  # a tuple, a shape, a scalar or an object: the VM checks those
-        return arrays.fit(value, spec.shape, spec.dtype, what)
+        return arrays.fit(value, spec.shape, spec.dtype, what, any_kind=compat.IS_CLASSIC)  # as its executor does
 
     def _placed(self, position: int, value: Any) -> Any:
         if not self._storage:

@@ -141,6 +141,8 @@ def _start_error(error: Exception) -> DebugExecError:
             f"The model needs a GPU runtime that this machine or its TVM lacks ({cause(error)}). "
             "Install the driver, or run it on its device with --rpc."
         )
+    if "architecture mismatch" in cause(error):
+        return InputError("The model's target is another processor. Run it there with --rpc, or build for this one.")
     return InputError(f"The VM cannot load this executable: {cause(error)}")
 
 

@@ -44,9 +44,10 @@ def demo_module() -> Any:
 
 
 def profile_demo(root: Path) -> Path:
-    from debugexec._frontends.build import build
+    from debugexec._frontends.build import build, require_current_tvm
     from debugexec._runtime.loading import load_program
 
+    require_current_tvm("The demo")
     with progress.working("compiling a small CNN"):
         program = load_program(*build(demo_module()))
     program.inputs.set({"image": np.random.default_rng(1).random(INPUT_SHAPE, dtype="float32")})

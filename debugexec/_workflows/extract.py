@@ -12,6 +12,7 @@ from debugexec._capture.model_file import ModelFile
 from debugexec._capture.supervisor import supervise
 from debugexec._dump.dump import Dump, find_node
 from debugexec._dump.reader import DumpSource, as_dump, open_dump
+from debugexec._frontends.onnx_model import model_sha256
 from debugexec._model.build_info import file_sha256
 from debugexec._model.graph import Node
 from debugexec._model.messages import listing, warn
@@ -69,7 +70,7 @@ def _locate(dump: Dump, given: Path | None, lib: Path | None = None, params: Pat
         raise InputError(f"The model {path} is not there. Say where it is with --model FILE (model=).")
     # A file of another kind, such as the library saved from an ONNX build, is checked node by node instead.
     same_kind = recorded is not None and path.suffix.lower() == recorded.suffix.lower()
-    if same_kind and conditions.model_sha256 not in (None, file_sha256(path)):
+    if same_kind and conditions.model_sha256 not in (None, model_sha256(path)):
         raise InputError(
             f"{path} has changed since {dump.path} was made. Give the original with --model FILE (model=), "
             "or profile the model again."

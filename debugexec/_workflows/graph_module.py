@@ -1,10 +1,12 @@
 """The inputs and outputs of a model, under the names and with the shapes of classic TVM's `GraphModule`."""
 
+import contextlib
 import io
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from debugexec._capture import generated_inputs
 from debugexec._capture.tensors import Announcer
 from debugexec._model.messages import counted, listing, suggestion, warn
 from debugexec._runtime import compat, tensors
@@ -35,21 +37,24 @@ class GraphModule:
         self._output_targets: dict[int, Any] = {}
         self._executor_ran_last = False
 
-    def set_input(self, key: Any = None, value: Any = None, **params: Any) -> None:
+    def set_input(self, /, key: Any = None, value: Any = None, **params: Any) -> None:
         """By name or index, or as keywords. The values are copied."""
         self._program.inputs.set(self._named(key, value, params))
 
-    def set_input_zero_copy(self, key: Any = None, value: Any = None, **params: Any) -> None:
+    def set_input_zero_copy(self, /, key: Any = None, value: Any = None, **params: Any) -> None:
         """Each later run sees what the tensors hold by then. They are copied for it, and never written to."""
         self._program.inputs.link(self._named(key, value, params))
 
     def _named(self, key: Any, value: Any, params: dict[str, Any]) -> dict[Any, Any]:
         params = self._without_folded(params)
-        if key is None or (
-            hasattr(key, "shape") and not isinstance(key, numbers.Integral)
-        ):  # attention layers do have inputs of these names
+        if isinstance(key, (str, numbers.Integral)):
+            return {key: value, **params}
+        if key is None or "key" in self._program.inputs:  # attention layers do have inputs of these names
             return params | {name: array for name, array in (("key", key), ("value", value)) if array is not None}
-        return {key: value, **params}
+        raise InputError(
+            f"An input is given by its name or index, not by {type(key).__name__}. "
+            "Call set_input(name, array) or set_input(**arrays)."
+        )
 
     def _without_folded(self, params: dict[str, Any]) -> dict[str, Any]:
         """Scripts pass on the weights that they gave to relay.build, which has folded and renamed them."""
@@ -171,15 +176,37 @@ class GraphModule:
             return self._plain_run
         return getattr(self, key) if key in _OWN_FUNCTIONS else self.module[key]  # type: ignore[no-any-return]
 
+    @contextlib.contextmanager
+    def _stand_in_inputs(self) -> Iterator[tuple[str, ...]]:
+        """Classic scripts time a model without setting its inputs. Those are made up, for that call alone."""
+        inputs = self._program.inputs
+        unset = inputs.unset()
+        specs = [inputs.specs[position] for position in unset]
+        # Where no weight is known as such, several unset inputs are likely to be weights.
+        are_data = len(unset) == 1 or any(spec.is_weight for spec in inputs.specs)
+        if not (compat.IS_CLASSIC and unset and are_data) or any(spec.is_weight for spec in specs):
+            yield ()
+            return
+        names = tuple(map(inputs.label, unset))
+        warn(f"{listing(names)}: not set, so seeded values were made up.")
+        inputs.set(dict(zip(unset, generated_inputs.generate(specs, {}), strict=True)))
+        try:
+            yield names
+        finally:
+            for position in unset:
+                del inputs.values[position]
+            inputs.revision += 1
+
     def _plain_run(self) -> None:
         inputs = self._program.inputs
         inputs.refresh()
-        inputs.arguments()
         if (executor := self._executor()) is None:
             self._recording = None
             self._current_recording()
             return
-        executor["run"]()
+        with self._stand_in_inputs():
+            inputs.arguments()
+            executor["run"]()
         self._executor_ran_last = True
         self._fill_targets()
 
@@ -200,7 +227,8 @@ class GraphModule:
         if self._recording is not None and fresh:
             return self._recording
         self._recording = None
-        return self._keep(self._program.walk(Announcer()))
+        with self._stand_in_inputs():
+            return self._keep(self._program.walk(Announcer()))
 
 
 class MissingModuleError(InputError, AttributeError):

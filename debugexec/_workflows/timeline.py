@@ -24,6 +24,7 @@ from debugexec._model.messages import counted
 from debugexec._model.run import Conditions, Run
 from debugexec._model.timing import NodeTiming, Span, Timing
 from debugexec._version import VERSION
+from debugexec._workflows.span_context import SpanContext
 from debugexec.errors import InputError
 from debugexec.report import _spans, _trace
 
@@ -84,13 +85,11 @@ class Timeline:
         self._this_thread = threading.local()
         self._thread_numbers = itertools.count()
 
-    @contextlib.contextmanager
-    def span(self, name: str) -> Iterator[None]:
+    def span(self, name: str) -> SpanContext:
         """Times a block, or each call of the function that it decorates. Spans nest."""
         if not isinstance(name, str) or not name:
             raise InputError(f"A span's name must be text, such as 'load', not {name!r}.")
-        with self._entry(name):
-            yield
+        return SpanContext(lambda: self._entry(name))
 
     @contextlib.contextmanager
     def _entry(self, name: str) -> Iterator[_Entry]:

@@ -52,7 +52,7 @@ class Bench:
                 return self._measure(operator, given)
         except DebugExecError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise KernelError(f"{operator.name} raised {type(error).__name__}: {cause(error)}") from error
 
     def _measure(self, operator: Operator, given: Mapping[str, Any]) -> Result:

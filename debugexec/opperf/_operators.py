@@ -60,7 +60,7 @@ def from_file(spec: str) -> Operator:
     path, _, name = spec.rpartition(":")
     try:
         found = runpy.run_path(path)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(f"{path} raised {type(error).__name__}: {cause(error)}") from error
     if name not in found:
         raise InputError(f"{path} defines no {name!r}.{suggestion(name, found)}")

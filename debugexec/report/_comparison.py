@@ -131,11 +131,12 @@ class Comparison:
             return " and ".join(nodes + ["the whole model"] * (whole["verdict"] == verdict))
 
         effect = f"{100 * evidence.criteria.min_effect:g}%"
+        floor = duration(evidence.criteria.min_effect_us)
         first = {
             "regression": f"Regression: B is more than {effect} slower in {those('slower')}.",
             "inconclusive": f"Inconclusive: no regression was shown, but one of more than {effect} is not ruled out "
             f"in {those('inconclusive')}. More --pairs or a quieter machine would tell.",
-            "no regression": f"No regression: B is at most {effect} slower in "
+            "no regression": f"No regression: B is slower by at most {effect} or {floor} in "
             + ("every node compared and as a whole." if evidence.units else "the whole model. No node was matched."),
         }[self.verdict]
         times = f"{duration(whole['a_us'])} to {duration(whole['b_us'])}"
@@ -164,7 +165,7 @@ class Comparison:
     def _notes(self) -> list[str]:
         evidence, criteria = self._evidence, self._evidence.criteria
         a, b = evidence.a.conditions, evidence.b.conditions
-        lines = [f"A is {self._names[0]}, and B is {self._names[1]}."]
+        lines = [f"A is {self._names[0]}, and B is {self._names[1]}."] if len(set(self._names)) > 1 else []
         for side, label in enumerate("AB"):
             if alone := self._unmatched(side):
                 names, time_us = listing(row["name"] for row in alone), sum(row["time_us"] for row in alone)

@@ -28,8 +28,8 @@ def verdict(findings: Findings) -> str:
             return f"Diverges at layer {first.layer!r} ({first.op}), in {where}."
         return f"Diverges at {where}" + (f", layers {listing(first.layers, 4)}." if first.layers else ".")
     if findings.outcome == "agrees":
-        return f"No divergence in the {compared:,} of {counted(len(findings.nodes), 'node')} that were compared."
-    return " ".join(["Inconclusive:", *([] if compared else ["no values could be compared."]), *findings.doubts])
+        return f"No divergence in the {compared:,} of {counted(len(findings.nodes), 'node')} compared."
+    return " ".join(["Inconclusive:", *([] if compared else ["no node's values could be compared."]), *findings.doubts])
 
 
 def terminal(findings: Findings, wide: bool) -> str:
@@ -114,10 +114,9 @@ def _tables(findings: Findings, style: str, wide: bool) -> Iterator[tuple[str, s
     for title, rows in _selections(findings, wide):
         if rows:
             cells = [[cell(row) for cell in columns.values()] for row in rows]
-            yield (
-                title,
-                _text.table(list(columns), cells, _TEXT_COLUMNS, style=style, width=None if wide else _text.WIDTH),
-            )
+            spare = "Node" if all(row.node.layers for row in rows) else None
+            width = None if wide else _text.WIDTH
+            yield title, _text.table(list(columns), cells, _TEXT_COLUMNS, style=style, width=width, spare=spare)
 
 
 def _selections(findings: Findings, wide: bool) -> Iterator[tuple[str, list[NodeResult]]]:

@@ -85,11 +85,17 @@ def conditions_text(conditions: Conditions) -> str:
     return ", ".join(str(part) for part in parts if part) or "not recorded"
 
 
+def span_count(summary: Summary) -> int:
+    return sum(span.node is None for span in summary.dump._spans)
+
+
 def footnotes(summary: Summary) -> list[str]:
     lines = [method(summary), f"Conditions: {conditions_text(summary.run.conditions)}."]
     peak = summary.memory_peak
     if peak and peak.live_bytes:
         lines.append(f"Memory: intermediate tensors peak at {size(peak.live_bytes)}, at node {peak.node.index}.")
+    if spans := span_count(summary):
+        lines.append(f"Timeline: {counted(spans, 'span')}. --format trace shows each, and --format table sums them.")
     unnamed = sum(not row.node.layers for row in summary.rows)
     if unnamed:
         why = summary.run.conditions.names_note or ""

@@ -99,6 +99,7 @@ def summarize(
     if not sources:
         raise InputError("There is no dump to report on. Give at least one.")
     dumps = [run for source in sources for run in (_finished_runs(source) if all_runs else [as_dump(source)])]
+    dumps = list({run.path.resolve(): run for run in dumps}.values())  # a run named twice has no more samples
     return Report(Summary(merge_runs(dumps), len(dumps)), view)
 
 

@@ -1,5 +1,6 @@
 """A timeline's spans and node calls, summed by name."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from debugexec._analysis import statistics
 from debugexec._model.messages import counted
+from debugexec._model.timing import Span
 from debugexec._model.units import figure
 from debugexec.report import _text
 
@@ -46,6 +48,18 @@ def table(records: Sequence[Record], notes: Sequence[str], wide: bool) -> str:
     if weak := [name for name in needed if any(name in row["unsupported_percentiles"] for row in spans + shown)]:
         lines.append(f"* Too few samples ({', '.join(f'{name} needs {needed[name]}' for name in weak)}).")
     return "\n\n".join(filter(None, [*blocks, "\n".join(map(_text.wrap, lines))]))
+
+
+def saved_table(spans: Sequence[Span], wide: bool) -> str:
+    """A dump's spans other than its nodes' calls, summed by name, the longest first."""
+    durations_ns = defaultdict(list)
+    for span in spans:
+        if span.node is None:
+            durations_ns[span.name].append(round(span.duration_us * 1e3))
+    rows = sorted((record({"name": name}, each) for name, each in durations_ns.items()), key=lambda r: -r["total_us"])
+    shown = rows if wide else rows[:_NODE_ROWS]
+    more = f"\n{counted(len(rows) - len(shown), 'more name')}; --wide shows all." if len(shown) < len(rows) else ""
+    return _grid("Span", [row["name"] for row in shown], shown, wide) + more
 
 
 def _grid(heading: str, labels: Sequence[str], rows: Sequence[Record], wide: bool) -> str:

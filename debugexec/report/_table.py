@@ -8,7 +8,7 @@ from debugexec._analysis.statistics import SAMPLES_NEEDED
 from debugexec._analysis.summary import Summary
 from debugexec._model.messages import counted
 from debugexec._model.units import duration, figure, size
-from debugexec.report import _prose, _text
+from debugexec.report import _prose, _spans, _text
 from debugexec.report._view import Record, View, records
 
 DEFAULT_ROWS = 15
@@ -22,6 +22,7 @@ def terminal(summary: Summary, view: View, wide: bool = False) -> str:
     blocks = [
         [_text.wrap(line) for line in _prose.alarms(summary) + _prose.headline(summary)],
         [table, *map(_text.wrap, notes)] if summary.rows else [],
+        [_spans.saved_table(summary.dump._spans, wide)] if _prose.span_count(summary) else [],
         ["Advice, by the time at stake:", *tips] if tips else [],
         [_text.wrap(line) for line in _prose.footnotes(summary)],
     ]
@@ -54,7 +55,9 @@ def grid(summary: Summary, view: View, style: str, wide: bool) -> tuple[str, lis
     scale, unit = (1e3, "ms") if longest >= 1e4 else (1, "µs")
     columns = _columns(view.by, rows, scale, unit, wide)
     cells = [[cell(row) for cell in columns.values()] for row in rows]
-    table = _text.table(list(columns), cells, _TEXT_COLUMNS, style=style, width=None if wide else _text.WIDTH)
+    spare = "Node" if all(row.get("main_layer") for row in rows) else None
+    width = None if wide else _text.WIDTH
+    table = _text.table(list(columns), cells, _TEXT_COLUMNS, style=style, width=width, spare=spare)
 
     notes = []
     if len(rows) < available:

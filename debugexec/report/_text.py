@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import os
 import re
 import textwrap
 import unicodedata
@@ -53,8 +54,11 @@ def table(
     *,
     style: str = "simple",
     width: int | None = WIDTH,
+    spare: str | None = None,
 ) -> str:
     """`text_columns` are left-aligned, and are clipped until the table fits `width`.
+
+    The `spare` column is left out where that saves clipping a layer's name.
 
     `style` is "simple" for a terminal, "pipe" for Markdown, or "html".
     """
@@ -63,17 +67,45 @@ def table(
     escape = markdown_text if style == "pipe" else printable
     cells = [[escape(cell) for cell in row] for row in rows]
     if width and style == "simple":
-        # tabulate pads each header by two, and puts two spaces between columns.
-        floors = [len(header) + 2 for header in headers]
-        widths = [max([floor, *(_columns(row[i]) for row in cells)]) for i, floor in enumerate(floors)]
-        flexible = [i for i, header in enumerate(headers) if header in text_columns]
-        widths = [min(column, width) for column in widths]
-        for _ in range(sum(widths) + 2 * (len(widths) - 1) - width):
-            widest = max(flexible, key=lambda i: (widths[i] - floors[i]) / _WORTH.get(headers[i], 1))
-            widths[widest] = max(floors[widest], widths[widest] - 1)
-        cells = [[clip(cell, column) for cell, column in zip(row, widths, strict=True)] for row in cells]
+        columns = {header: [row[i] for row in cells] for i, header in enumerate(headers)}
+        columns = _fitted(columns, text_columns, width, spare)
+        headers, cells = list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
     align = ["left" if header in text_columns else "right" for header in headers] if cells else None
     return str(tabulate(cells, list(headers), tablefmt=style, colalign=align, disable_numparse=True))
+
+
+def _fitted(
+    columns: dict[str, list[str]], flexible: Collection[str], width: int, spare: str | None
+) -> dict[str, list[str]]:
+    def layers_fit() -> bool:
+        return all(_columns(cell) <= widths["Layer"] for cell in columns.get("Layer", ()))
+
+    widths = _widths(columns, flexible, width)
+    if spare and not layers_fit():
+        del columns[spare]
+        widths = _widths(columns, flexible, width)
+    if not layers_fit():
+        columns["Layer"] = _without_shared_start(columns["Layer"])
+        widths = _widths(columns, flexible, width)
+    return {header: [clip(cell, widths[header]) for cell in cells] for header, cells in columns.items()}
+
+
+def _widths(columns: dict[str, list[str]], flexible: Collection[str], width: int) -> dict[str, int]:
+    # tabulate pads each header by two, and puts two spaces between columns.
+    floors = {header: len(header) + 2 for header in columns}
+    widths = {header: min(max([floors[header], *map(_columns, cells)]), width) for header, cells in columns.items()}
+    names = [header for header in columns if header in flexible]
+    for _ in range(sum(widths.values()) + 2 * (len(widths) - 1) - width):
+        widest = max(names, key=lambda name: (widths[name] - floors[name]) / _WORTH.get(name, 1))
+        widths[widest] = max(floors[widest], widths[widest] - 1)
+    return widths
+
+
+def _without_shared_start(names: list[str]) -> list[str]:
+    """Whole steps of the path only, and not the word before a block's number."""
+    common = os.path.commonprefix([name for name in names if name])  # noqa: RUF071  # steps also end at dots
+    shared = re.match(r".+[/.](?=[^\d/.])", common)
+    return [name and "…" + name[shared.end() :] for name in names] if shared else names
 
 
 def csv_text(records: Sequence[Mapping[str, Any]], columns: Sequence[str]) -> str:

@@ -88,7 +88,9 @@ def test_arguments_and_defaults_are_the_originals(name):
     )
     theirs, ours = (inspect.signature(getattr(holder, name)).parameters.values() for holder in holders)
     ours = [parameter for parameter in ours if parameter.kind != parameter.KEYWORD_ONLY]
-    assert [(p.name, p.kind) for p in ours] == [(p.name, p.kind) for p in theirs]
+    assert [(p.name, p.name == "self" or p.kind) for p in ours] == [
+        (p.name, p.name == "self" or p.kind) for p in theirs
+    ]
     assert all(b.default is b.empty or a.default == b.default for a, b in zip(ours, theirs, strict=True))
 
 
@@ -244,3 +246,16 @@ def test_the_migration_pages_example_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec(example, {})
     assert "fused_nn_softmax" in capsys.readouterr().out
+
+
+def test_scripts_that_time_a_model_without_inputs_or_pass_it_integers(tmp_path):
+    m = debug_executor.create(None, builds.forked(), tvm.cpu(), tmp_path, quiet=True)
+    with pytest.warns(DebugExecWarning, match="'data': not set"):
+        assert m.benchmark(tvm.cpu(), number=1, repeat=1).mean > 0
+        assert any(times[0] > 0 for times in m.run_individual(1))
+        assert m.profile().dump.conditions.generated_inputs == ("data",)
+    image = np.arange(8, dtype="uint8").reshape(2, 4)
+    with pytest.warns(DebugExecWarning, match="converted from uint8"):
+        m.run(data=image, **QUICK)
+    assert not m.dump.conditions.generated_inputs
+    assert_same(outputs(m), outputs(stock(builds.forked(), data=image.astype("float32"))))

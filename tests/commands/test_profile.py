@@ -169,3 +169,12 @@ def stuck(x: T.Buffer((4,), "float32"), y: T.Buffer((4,), "float32")):
     error, dump = crash(tmp_path, relax_models.module([relax_models.var("x", (4,))], body), "--timeout", 2, x=x)
     assert "No progress for 2 s in node 1 'stuck'" in error
     np.testing.assert_array_equal(dump.tensor(0), -x)
+
+
+def test_a_nan_in_a_weight_is_not_blamed_on_the_kernel(tmp_path):
+    weights = {"w": np.array([1, np.nan], "float32")}
+    model = onnx_models.make_model([onnx_models.node("Mul", ["x", "w"], "scale", ["y"])], {"x": (2,)}, ["y"], weights)
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    text = cli("profile", tmp_path / "model.onnx", "--out", tmp_path / "dumps", *QUICK).out
+    assert "the weight" in text and "holds 1 NaN, and node 0" in text
+    assert not (open_dump(tmp_path / "dumps").path / "weights").exists()

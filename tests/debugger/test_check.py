@@ -152,6 +152,28 @@ def test_a_fault_in_a_tensor_of_small_values_is_not_hidden():
     assert result.first_divergence.layer == "Abs1"
 
 
+def test_a_wrong_float16_softmax_is_not_taken_for_rounding():
+    model = chain("Softmax", shape=(4, 512), dtype="float16")
+    inputs = {"x": normal(4, 512, scale=0.1).astype("float16")}
+    doubled = planted.in_operator("nn.softmax", lambda call: relax.op.add(call, call))
+    assert debugexec.check(model, inputs, pipeline=doubled).first_divergence.layer == "Softmax0"
+    assert debugexec.check(model, inputs).outcome == "agrees"
+
+
+def test_inputs_whose_names_tvm_would_confuse():
+    model = make_model([node("Sub", ["x.1", "x_1"], "Sub")], {"x.1": (4,), "x_1": (4,)}, [out("Sub")])
+    assert debugexec.check(model, {"x_1": normal(4), "x.1": np.ones(4, "float32")}).outcome == "agrees"
+
+
+def test_changed_external_weights_are_a_changed_source(tmp_path):
+    onnx.save(mlp(), tmp_path / "model.onnx", save_as_external_data=True, location="w.bin", size_threshold=0)
+    built = debugexec.build(tmp_path / "model.onnx")
+    assert debugexec.check(built, X).outcome == "agrees"
+    (2 * np.fromfile(tmp_path / "w.bin", "float32")).tofile(tmp_path / "w.bin")
+    with pytest.raises(InputError, match="has changed since"):
+        debugexec.check(built, X)
+
+
 def test_a_fault_at_a_step_is_not_excused_as_sensitivity():
     inputs = {"x": np.arange(64, dtype="float32").reshape(4, 16)}
     result = debugexec.check(chain("Floor"), inputs, pipeline=planted.in_operator("floor", planted.one_element(-1)))

@@ -167,3 +167,15 @@ def test_a_mask_may_saturate_in_float16_but_a_value_may_not_overflow():
     wide = np.array([np.finfo("f4").min, np.finfo("f4").min, 1e5, 1], "float32")
     errors = measure(np.array([-np.inf, -65504, np.inf, 1], "float16"), wide, Limits(1e-2, 1e-2))
     assert (errors.mismatched, errors.worst.index, errors.worst.actual) == (1, (2,), "inf")
+
+
+def test_a_model_that_goes_on_after_the_others_result_differs(dump_of):
+    first = node("Tanh", ["x"], "Tanh")
+    short = make_model([first], {"x": X.shape}, [out("Tanh")])
+    longer = make_model([first, node("Softmax", [out("Tanh")], "Softmax")], {"x": X.shape}, [out("Softmax")])
+    a, b = (dump_of(debugexec.build(model, fuse=False)) for model in (short, longer))
+    assert debugexec.diff(a, b).outcome == debugexec.diff(b, a).outcome == "diverged"
+
+
+def test_a_tensor_of_nan_alone_has_no_largest_error():
+    assert measure(np.full(3, np.nan), np.ones(3), Limits(0, 0)).max_abs_error is None

@@ -124,6 +124,27 @@ def test_exit_removes_only_its_own(create, tmp_path):
     np.testing.assert_array_equal(debugexec.open_dump(root).tensor(1), X + 1)
 
 
+def test_exit_spares_a_run_that_took_its_number(create, tmp_path):
+    mine, other = create(chain(1, 2, 3)), create(chain(1, 2, 3))
+    mine.run(x=X)
+    folder = mine.dump.path
+    folder.rename(tmp_path / "baseline")
+    other.run(x=X)
+    assert other.dump.path == folder
+    mine.exit()
+    np.testing.assert_array_equal(other.dump.tensor(1), X + 1)
+
+
+def test_loosely_typed_arguments(create):
+    graph = Graph(2, 3)
+    m = create(graph.json(graph.call("add_one", graph.input("self"))), cold_cache=1)
+    m.run(self=X)
+    assert m.profile().to_dict()["settings"]["cold_cache"] is True
+    for call, given in ((m.set_input, X), (m.set_input, {"self": X}), (m.profile, X)):
+        with pytest.raises(InputError, match="name"):
+            call(given)
+
+
 def test_a_temporary_root_goes_with_exit():
     m = graph_executor.create(chain(1, 2, 3).json(), kernels(2, 3), tvm.cpu())
     m.run(x=X)

@@ -97,6 +97,8 @@ def test_a_schedule_of_the_users_is_seen():
         ("MatMul", (1, "rows", 160), (1, 7, 160), (160, 128), {}),
         ("MatMul", (1, 1024), (1, 1024), (1024, 256), {}),
         ("MatMul", (5, 9), (5, 9), (9, 1), {}),
+        ("MatMul", (515, 512), (515, 512), (512, 1), {}),
+        ("Conv", (2, 16, 1, 1), (2, 16, 1, 1), (12, 16, 1, 1), {}),
         ("Conv", ("n", 8, "h", "w"), (2, 8, 9, 11), (7, 8, 3, 3), {"pads": [1] * 4}),
         ("Conv", (1, 8, 66, 66), (1, 8, 66, 66), (8, 1, 3, 3), {"group": 8}),
     ],
@@ -107,6 +109,15 @@ def test_schedules_keep_the_result(schedule, op, declared, shape, weight, attrib
     graph, lib = build(model, "native", schedule=schedule)
     np.testing.assert_allclose(run_plain(lib, x)[0], models.reference_values(model, {"x": x})[out("n")], atol=1e-4)
     assert all(kernel.scheduled for kernel in info_of(graph).kernels.values() if kernel.kind == "contraction")
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "weight"), [("Conv", (1, 64, 1, 1), (64, 64, 1, 1)), ("MatMul", (64, 64), (64, 1))]
+)
+def test_no_vector_runs_across_the_rows_of_a_matrix(op, shape, weight):
+    built = build(one_node(op, shape, {"w": ones(*weight)}), schedule="reorder")
+    (kernel,) = (each for each in info_of(built[0]).kernels.values() if each.kind == "contraction")
+    assert "T.vectorized" not in kernel.tir and "T.unroll" in kernel.tir
 
 
 @pytest.mark.parametrize("formula", [None, "__import__('os')", ["dim", 5, 0], ["//", 1, 0], ["pow", 9, 9], [], {}])

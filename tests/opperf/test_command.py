@@ -162,3 +162,10 @@ def test_a_file_that_cannot_be_compared_is_refused(stored, tmp_path, change, mes
 def test_bad_usage_is_refused_before_any_operator_runs(words, message):
     done = cli("opperf", *words, status=2)
     assert message in done.err and not done.out
+
+
+@pytest.mark.parametrize(("code", "status"), [("raise SystemExit(1)", 2), ("def leaves(x): raise SystemExit(1)", 3)])
+def test_a_file_that_exits_costs_only_its_row(code, status, tmp_path):
+    (tmp_path / "own.py").write_text(code)
+    result = cli("opperf", "--ops", f"{tmp_path}/own.py:leaves,exp", "--shape", "x=8x8", *QUICK, status=status)
+    assert "1 of 2 inputs failed" in result.err and "SystemExit" in result.err

@@ -132,6 +132,7 @@ def test_layout(profiled):
 def test_outside_kernels(profiled):
     assert list(advice(profiled("tiny kernels", **GOOD), outside_us=30)) == ["outside-kernels"]
     assert not advice(profiled("mlp", **GOOD), outside_us=30)
+    assert not advice(profiled("tiny kernels", **GOOD), outside_us=np.resize([0, 3000, 2000], CALLS))
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@ import csv
 import io
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas
@@ -97,3 +98,34 @@ for words in {commands!r}:
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "node sum 24.0 µs" in done.stdout
+
+
+def test_long_layer_names_keep_what_tells_them_apart(tmp_path):
+    tails = [f"layer.{i}/{part}/dense/MatMul" for i in (1, 10) for part in ("intermediate", "output")]
+    nodes = [{"name": "fused_" * 9, "layers": ("/model/text_model/transformer/encoder/" + tail,)} for tail in tails]
+    lines = report.summarize(write_dump(tmp_path, nodes)).table().splitlines()
+    assert [line.split()[1] for line in lines if "…" in line] == ["…" + tail for tail in tails]
+
+
+def test_the_format_follows_the_files_suffix_unless_given(run, tmp_path):
+    cli("report", run, "-o", tmp_path / "page.HTML")
+    cli("report", run, "-o", tmp_path / "times.html", "--format", "csv")
+    assert (tmp_path / "page.HTML").read_text().lower().startswith("<!doctype html")
+    assert (tmp_path / "times.html").read_text().startswith("index,")
+
+
+def test_a_run_named_twice_counts_once(run):
+    assert report.summarize([run, run.parent]).records()[0]["samples"] == 2
+
+
+def test_digits_on_the_command_line_are_an_index(tmp_path):
+    folder = write_dump(tmp_path, [{"layers": ("1",)}, {"layers": ("0",)}])
+    assert cli("tensors", folder, "0").out.startswith("Node 0 ")
+    assert open_dump(folder).node("0").index == 1
+
+
+def test_a_full_stdout_is_an_error_and_no_finding(run):
+    with Path("/dev/full").open("w") as full:
+        command = [sys.executable, "-m", "debugexec", "report", run]
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr) == (2, "debugexec: error: No space left on device.\n")

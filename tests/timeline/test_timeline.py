@@ -249,3 +249,26 @@ def test_spans_alone_can_be_saved(clock, tmp_path):
     (only,) = traces.slices_of(cli("report", timeline.save(tmp_path).path, "--format", "trace").out)
     assert (only.name, only.start, only.end) == ("</script>\n層", 0, 4000)
     assert "</script>\\n層" in timeline.table()
+
+
+def test_a_decorated_coroutine_or_generator_is_timed_where_it_works(clock, tmp_path):
+    timeline = debugexec.Timeline()
+
+    @timeline.span("fetch")
+    async def fetch():
+        clock.wait(30)
+        return "fetched"
+
+    @timeline.span("load")
+    def batches():
+        for number in range(2):
+            clock.wait(50)
+            yield number
+
+    assert asyncio.run(fetch()) == "fetched"
+    for expected, number in enumerate(batches()):
+        assert number == expected
+        clock.wait(1000)
+    assert {row["name"]: row["total_us"] for row in timeline.records()} == {"fetch": 30, "load": 100}
+    saved = cli("report", timeline.save(tmp_path).path).out.splitlines()
+    assert [line.split()[:3] for line in saved if line.startswith("load")] == [["load", "3", "100"]]

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from debugexec._capture.model_file import ModelFile
-from debugexec._model.build_info import BuildInfo, file_sha256, path_beside
+from debugexec._frontends.onnx_model import model_sha256
+from debugexec._model.build_info import BuildInfo, path_beside
 from debugexec._model.json_text import parse_document
 from debugexec.errors import InputError
 
@@ -38,6 +39,6 @@ def find_source(info: BuildInfo, library: Path | None, given: Any) -> Any:
     if not present:
         raise InputError(f"The build's source {path} does not exist. Say where it is with source= or --source.")
     for place in present:
-        if info.source_sha256 in (None, file_sha256(place)):
+        if info.source_sha256 in (None, model_sha256(place)):
             return place
     raise InputError(f"{present[0]} has changed since this build was made from it. Build again, or check it directly.")

@@ -10,7 +10,7 @@ from debugexec._capture import progress, supervisor
 from debugexec._frontends.build import build, model_path
 from debugexec._frontends.reference.framework import Framework
 from debugexec._frontends.reference.run import open_framework
-from debugexec._model.build_info import BuildInfo, file_sha256
+from debugexec._model.build_info import BuildInfo
 from debugexec._model.run import Provenance
 from debugexec._runtime import devices, loading, logs
 from debugexec._runtime.program import Program
@@ -44,7 +44,7 @@ def open_subject(model: Any, source: Any, options: dict[str, Any], device: Any) 
         graph, lib = build(framework.model, **options)
     info = _description(graph, lib)
     program = _load(info, lib, device)
-    provenance = Provenance(str(path), file_sha256(path), info.options) if path else Provenance()
+    provenance = Provenance(str(path), info.source_sha256, info.options) if path else Provenance()
     return Subject(program, framework, Recipe(options, program.device, True), provenance, _label(label, info))
 
 

@@ -1,7 +1,8 @@
 // Ratios of B's time to A's, on a log scale around 1, so that half and double lie equally far from it.
 
 const ratioText = (ratio) => `${ratio < 0.01 ? quantity(ratio, 2) : fixed(ratio, 3)}×`;
-const intervalText = (row) => `${fixed(row.low, 3)} to ${fixed(row.high, 3)}`;
+const boundText = (ratio) => fixed(ratio, ratio < 10 ? 3 : 1);
+const intervalText = (row) => `${boundText(row.low)} to ${boundText(row.high)}`;
 
 function ratioScale(ratios) {
   const [low, high] = [Math.min(least(ratios), 0.9), Math.max(greatest(ratios), 1.1)];
