@@ -29,7 +29,8 @@ def classic(model, inputs, tiny):
     from tvm.contrib.debugger import debug_executor
 
     mod, params = relay.frontend.from_onnx(model, {name: array.shape for name, array in inputs.items()})
-    with tvm.transform.PassContext(opt_level=0 if tiny else 3):
+    # SimplifyExpr would add up the chain's constants, and gives up after 100 of them.
+    with tvm.transform.PassContext(**{"opt_level": 0, "disabled_pass": ["SimplifyExpr"]} if tiny else {"opt_level": 3}):
         lib = relay.build(mod, f"llvm -mcpu={tvm.target.codegen.llvm_get_system_cpu()}", params=params)
     plain = graph_executor.GraphModule(lib["default"](tvm.cpu()))
     debug = debug_executor.create(lib.get_graph_json(), lib.module, tvm.cpu())

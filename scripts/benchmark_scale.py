@@ -3,12 +3,10 @@
 python scripts/benchmark_scale.py
 """
 
-import os
 import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -32,17 +30,22 @@ for _ in range(int(sys.argv[2])):
     module.run()
     module.exit()
 """
+# A child's peak starts from its parent's, so each command gets a small parent.
+MEASURE = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(f"{time.perf_counter() - started:.1f} s, {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024:.0f} MiB")
+"""
 
 
 def measured(folder, *words):
     """Wall time, and the peak resident memory of the largest process."""
-    started = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *words], cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
-    errors = process.stderr.read()
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{words} failed:\n{errors.decode()}")
-    return f"{time.perf_counter() - started:.1f} s, {usage.ru_maxrss / 1024:.0f} MiB"
+    command = [sys.executable, "-c", MEASURE, sys.executable, *words]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{words} failed:\n{done.stderr}")
+    return done.stdout.strip()
 
 
 def prepare(folder, nodes, size, dynamic):

@@ -54,7 +54,7 @@ def build(
         with names.watching(), logs.quiet():
             lowered = pipelines.lower(names.module, target, pipeline, fuse, schedule if callable(schedule) else None)
         if isinstance(schedule, str):
-            lowered = schedules.schedule_module(lowered, parallel=schedule == "parallel")
+            lowered = schedules.schedule_module(lowered, target, parallel=schedule == "parallel")
         lib = tvm.relax.build(lowered, target, relax_pipeline=None)
     except DebugExecError:
         raise

@@ -18,37 +18,43 @@ from debugexec._frontends.loop_nests import (
     read_nests,
     subexpressions,
 )
+from debugexec._frontends.targets import cpu_features
 
 # Below these numbers of iterations, waking the other threads costs about what they save.
 _PARALLEL_PRODUCTS = 1 << 18
 _PARALLEL_ELEMENTS = 1 << 16
 _ASSUMED_SYMBOLIC_EXTENT = 16
-_ROW_PIECE = 64
+_LONGEST_PIECE = 64
+# Running sums for half of the vector registers. More spill to the stack, and a kernel's time then varies twofold with
+# where the stack happens to lie.
+_SUMS_IN_REGISTERS = {"avx512f": 256, "avx": 64, "neon": 64}
+_LEAST_SUMS_IN_REGISTERS = 32
 _ROWS_AT_ONCE = (4, 3, 2)
 _SUMS_AT_ONCE = 8
 
 
-def schedule_module(module: Any, parallel: bool) -> Any:
-    result = module.clone()
+def schedule_module(module: Any, target: Any, parallel: bool) -> Any:
+    result, features = module.clone(), cpu_features(target)
+    sums = max([_LEAST_SUMS_IN_REGISTERS, *(count for name, count in _SUMS_IN_REGISTERS.items() if name in features)])
     for name, function in module.functions_items():
         if isinstance(function, tvm.tirx.PrimFunc) and kind_of(function.body) == "SBlockRealize":
             nests = read_nests(function)
             if not nests.scheduled and not nests.opaque:
-                result[name] = _schedule_kernel(function, parallel)
+                result[name] = _schedule_kernel(function, sums, parallel)
     return result
 
 
-def _schedule_kernel(function: Any, parallel: bool) -> Any:
+def _schedule_kernel(function: Any, sums: int, parallel: bool) -> Any:
     schedule = s_tir.Schedule(tvm.IRModule({"main": function}), error_render_level="none")
     root = schedule.get_sblock(function.body.block.name_hint, func_name="main")
     for block in schedule.get_child_blocks(root):
         # A step that TVM refuses changes nothing, and each step is valid by itself.
         with contextlib.suppress(s_tir.ScheduleError):
-            _schedule_block(schedule, block, parallel)
+            _schedule_block(schedule, block, sums, parallel)
     return schedule.mod["main"]
 
 
-def _schedule_block(schedule: Any, block: Any, parallel: bool) -> None:
+def _schedule_block(schedule: Any, block: Any, sums: int, parallel: bool) -> None:
     statement, loops = schedule.get(block), list(schedule.get_loops(block))
     if len(loops) != len(statement.iter_vars):
         return
@@ -61,7 +67,7 @@ def _schedule_block(schedule: Any, block: Any, parallel: bool) -> None:
     reduces = int(statement.iter_vars[-1].iter_type) == REDUCTION_AXIS
     if reduces and is_product_sum(statement.body):
         summed = loops[len(spatial) :]
-        outer = _reorder(schedule, statement, spatial, summed)
+        outer = _reorder(schedule, statement, spatial, summed, sums)
         if parallel and work >= _PARALLEL_PRODUCTS and _has_width(schedule, outer):
             _spread(schedule, outer)
         schedule.decompose_reduction(block, summed[0])
@@ -69,7 +75,7 @@ def _schedule_block(schedule: Any, block: Any, parallel: bool) -> None:
         _spread(schedule, spatial[:-1] if _has_width(schedule, spatial[:-1]) else spatial)
 
 
-def _reorder(schedule: Any, statement: Any, spatial: list[Any], summed: list[Any]) -> list[Any]:
+def _reorder(schedule: Any, statement: Any, spatial: list[Any], summed: list[Any], sums: int) -> list[Any]:
     """Moves the output's rows inside the sum, and returns the loops that stay outside it.
 
     LLVM may vectorise along a row, but not along a sum of floats. Taking a few rows at once
@@ -88,9 +94,10 @@ def _reorder(schedule: Any, statement: Any, spatial: list[Any], summed: list[Any
         rows = next((count for count in _ROWS_AT_ONCE if extent % count == 0), _ROWS_AT_ONCE[0])
         outer[position], few_rows = schedule.split(outer[position], [None, rows])
         inner.append(few_rows)
-    in_pieces = len(summed) == 1 and _extent(schedule, row) % _ROW_PIECE == 0
+    piece = min(_LONGEST_PIECE, sums // max(_ROWS_AT_ONCE) if inner else sums)
+    in_pieces = len(summed) == 1 and _has_fixed_extent(schedule, row) and _extent(schedule, row) % piece == 0
     if in_pieces:
-        pieces, row = schedule.split(row, [None, _ROW_PIECE])
+        pieces, row = schedule.split(row, [None, piece])
         outer.insert(len(outer) if position is None else position, pieces)
     schedule.reorder(*outer, *summed, *inner, row)
     if in_pieces:  # The running sums then fit in registers.
@@ -123,9 +130,12 @@ def _sharing_axis(schedule: Any, statement: Any, spatial: list[Any]) -> int | No
     return sharing[-1] if sharing else None
 
 
+def _has_fixed_extent(schedule: Any, loop: Any) -> bool:
+    return kind_of(schedule.get(loop).extent) == "IntImm"
+
+
 def _extent(schedule: Any, loop: Any) -> int:
-    extent = schedule.get(loop).extent
-    return int(extent.value) if kind_of(extent) == "IntImm" else _ASSUMED_SYMBOLIC_EXTENT
+    return int(schedule.get(loop).extent.value) if _has_fixed_extent(schedule, loop) else _ASSUMED_SYMBOLIC_EXTENT
 
 
 def _has_width(schedule: Any, loops: list[Any]) -> bool:

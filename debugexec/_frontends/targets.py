@@ -96,6 +96,14 @@ def _host_flags() -> set[str]:
         return set()
 
 
+def cpu_features(target: Any) -> set[str]:
+    """The instruction sets that a target uses; none for one that is not LLVM's."""
+    from tvm.target import codegen
+
+    used = {str(name) for name in codegen.llvm_get_cpu_features(target)} if target.kind.name == "llvm" else set()
+    return used.union(*(_IMPLIED.get(name, ()) for name in used))
+
+
 def unused_vector_features(target_json: str, host_flags: set[str]) -> tuple[str, ...]:
     """The vector features among `host_flags` that an LLVM target does not use. Empty where unknown."""
     try:
@@ -108,8 +116,7 @@ def unused_vector_features(target_json: str, host_flags: set[str]) -> tuple[str,
         offered = [name for name in _VECTOR_FEATURES.get(architecture, ()) if name in host_flags]
         if not offered:
             return ()
-        used = {str(name) for name in codegen.llvm_get_cpu_features(Target(config))}
+        used = cpu_features(Target(config))
     except Exception:  # No TVM, no LLVM in it, or a target of another version: there is no evidence.
         return ()
-    used = used.union(*(_IMPLIED.get(name, ()) for name in used))
     return tuple(name for name in offered if name not in used)
