@@ -1,7 +1,9 @@
 """Timing whole passes in model order, with one clock read between calls. For the local CPU."""
 
 import math
+import struct
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,8 +21,27 @@ MAX_SAMPLES = 10**8
 _END_TO_END_RUNS_A_REPEAT = 5
 _CALIBRATION_ROUNDS = 4
 _HEADROOM = 1.15
+# Releasing Python's lock is a third of an empty call's time, and no other thread need run during one this brief.
+_BRIEF_US = 100
 
 clock: Callable[[], float] = time.perf_counter
+
+
+def _bound(calls: Sequence[Call]) -> list[Callable[[], Any]]:
+    """Calls share one wrapper for each of TVM's objects: thousands of wrappers would crowd the kernels' cache."""
+    wrappers: dict[int, Any] = {}
+
+    def shared(value: Any) -> Any:
+        return wrappers.setdefault(value.__chandle__(), value) if hasattr(value, "__chandle__") else value
+
+    first_runs_us = defaultdict(list)
+    for call in calls:
+        if hasattr(call.function, "release_gil"):
+            first_runs_us[call.function.__chandle__()].append(call.first_run_us)  # type: ignore[union-attr]
+    bound = [compat.bind(shared(call.function), list(map(shared, call.args))) for call in calls]
+    for handle, times in first_runs_us.items():
+        wrappers[handle].release_gil = sum(times) / len(times) > _BRIEF_US
+    return bound
 
 
 class Passes:
@@ -28,7 +49,7 @@ class Passes:
         self._recording = recording
         self._whole = whole
         self._calls: list[Call] = [call for call in recording.calls if call.function]
-        self._bound = [compat.bind(call.function, call.args) for call in self._calls if call.function]
+        self._bound = _bound(self._calls)
         self.pass_us = recording.first_run_us
 
     def warm_up(self) -> None:
@@ -41,11 +62,10 @@ class Passes:
         self._begin("timing whole passes")
         read = clock
         ticks = [read()]
-        note = ticks.append
         try:
             for call in self._bound:
                 call()
-                note(read())
+                ticks.append(read())
         except Exception as error:
             raise kernel_error(self._calls[len(ticks) - 1].node, error) from error
         return ticks
@@ -86,13 +106,14 @@ class Passes:
                 "Lower number, repeat or min_repeat_ms, or use isolated timing."
             )
         ticks = np.empty((total, len(self._bound) + 1))
+        row = struct.Struct(f"{ticks.shape[1]}d")  # several times quicker than NumPy at storing a list
         whole: list[float] = []
         # The stock runs are spread among the passes, so that a busy spell slows both alike.
         runs = min(_END_TO_END_RUNS_A_REPEAT, math.ceil(number / 2))
         run_after = {(2 * run + 1) * number // (2 * runs) for run in range(runs)}
         for done in progress.tracked(range(total), "timing", total, "pass"):
             repeat, step = divmod(done, number)
-            ticks[done] = self._one_pass()
+            row.pack_into(ticks.data, done * row.size, *self._one_pass())
             if step in run_after:
                 whole += self._time_whole_model()
             if step == number - 1:

@@ -27,6 +27,7 @@ class _Buffer:
     device: Device
     nbytes: int = 1
     replica: Tensor | None = field(default=None, repr=False)
+    views: dict[tuple[Any, ...], Tensor] = field(default_factory=dict, repr=False)
 
 
 class _Placement(NamedTuple):
@@ -123,5 +124,9 @@ def _view(placement: _Placement) -> Tensor:
     buffer = placement.buffer
     if buffer.replica is None:
         buffer.replica = compat.empty([buffer.nbytes], "uint8", buffer.device)
-    view = compat.view(buffer.replica, placement.shape, placement.dtype, placement.offset)
-    return compat.global_function("vm.builtin.ensure_zero_offset")(view) if placement.is_rebased else view
+    key = placement[1:]
+    if key not in buffer.views:
+        view = compat.view(buffer.replica, placement.shape, placement.dtype, placement.offset)
+        rebase = compat.global_function("vm.builtin.ensure_zero_offset") if placement.is_rebased else None
+        buffer.views[key] = rebase(view) if rebase else view
+    return buffer.views[key]
