@@ -17,6 +17,7 @@ from debugexec._capture.whole_model import benchmark
 from debugexec._dump.dump import Dump, check_output, find_node
 from debugexec._dump.reader import open_dump
 from debugexec._dump.writer import RunWriter
+from debugexec._model import garbage
 from debugexec._model.build_info import file_sha256
 from debugexec._model.run import Provenance
 from debugexec._model.timing import Settings
@@ -166,6 +167,7 @@ class GraphModuleDebug(GraphModule):
             self._writers.append(writer)
             self.debug_datum._show(writer.folder)
             self._recording = None  # freed first, so that a second run needs no more memory than the first
+            garbage.return_freed_memory()
             with run.completing(writer):
                 recording = self._keep(run.capture(self._program, writer, selection))
                 run.time_recording(self._program, recording, writer, plan)

@@ -1,6 +1,7 @@
-"""Holding off Python's garbage collector."""
+"""When memory is given back."""
 
 import contextlib
+import ctypes
 import gc
 from collections.abc import Iterator
 
@@ -15,3 +16,9 @@ def uncollected() -> Iterator[None]:
     finally:
         if collecting:
             gc.enable()
+
+
+def return_freed_memory() -> None:
+    """glibc keeps freed tensors in its heap and seldom finds their aligned places again, so each run would add some."""
+    with contextlib.suppress(AttributeError, OSError, TypeError):  # another C library
+        ctypes.CDLL(None).malloc_trim(0)
