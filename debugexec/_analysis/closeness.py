@@ -38,7 +38,10 @@ _LEAST_ATOL = 4 * _PRECISIONS["float32"].epsilon
 
 
 def precision(dtype: str) -> Precision:
-    element = dtypes.split(dtype)[0]
+    try:
+        element = dtypes.split(dtype)[0]
+    except ValueError:  # a dump's reader leaves the dtypes of arguments unchecked, as it loads none of them
+        return _EXACT
     element = {"complex64": "float32", "complex128": "float64"}.get(element, element)
     return _PRECISIONS.get(element, _NARROWER if dtypes.is_float(element) else _EXACT)
 

@@ -110,7 +110,7 @@ def module_kind(module: Module) -> str:
 def find_function(module: Module, name: str) -> Function | None:
     try:
         return module.get_function(name, query_imports=True)  # type: ignore[no-any-return]
-    except AttributeError:
+    except (AttributeError, UnicodeEncodeError):  # JSON can spell a name that no library can hold
         return None
 
 

@@ -23,7 +23,7 @@ from debugexec._runtime.inputs import Inputs
 from debugexec.errors import DebugExecError
 from debugexec.report import _tensors
 
-ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 300))
+ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 500))
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "format-1"
 ODD_VALUES = [None, True, -1, 0, 1, 7, 2**63, 10**400, 1e308, -0.5, "", "x", "\ud800", "../..", [], [[]], [-1], {}]
 pytestmark = pytest.mark.filterwarnings("ignore::debugexec.errors.DebugExecWarning")
