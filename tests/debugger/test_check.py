@@ -1,5 +1,6 @@
 """Planted faults must be found and named; rounding must not be."""
 
+import hashlib
 import json
 from pathlib import Path
 
@@ -172,6 +173,13 @@ def test_changed_external_weights_are_a_changed_source(tmp_path):
     (2 * np.fromfile(tmp_path / "w.bin", "float32")).tofile(tmp_path / "w.bin")
     with pytest.raises(InputError, match="has changed since"):
         debugexec.check(built, X)
+
+
+def test_the_dump_of_a_check_has_its_models_hash(tmp_path):
+    onnx.save(mlp(), path := tmp_path / "model.onnx")
+    debugexec.check(path, X, out=tmp_path / "checks")
+    recorded = debugexec.open_dump(tmp_path / "checks").conditions.model_sha256
+    assert recorded == hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def test_a_fault_at_a_step_is_not_excused_as_sensitivity():

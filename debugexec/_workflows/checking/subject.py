@@ -8,6 +8,7 @@ from typing import Any
 
 from debugexec._capture import progress, supervisor
 from debugexec._frontends.build import build, model_path
+from debugexec._frontends.onnx_model import model_sha256
 from debugexec._frontends.reference.framework import Framework
 from debugexec._frontends.reference.run import open_framework
 from debugexec._model.build_info import BuildInfo
@@ -44,7 +45,7 @@ def open_subject(model: Any, source: Any, options: dict[str, Any], device: Any) 
         graph, lib = build(framework.model, **options)
     info = _description(graph, lib)
     program = _load(info, lib, device)
-    provenance = Provenance(str(path), info.source_sha256, info.options) if path else Provenance()
+    provenance = Provenance(str(path), model_sha256(path), info.options) if path else Provenance()
     return Subject(program, framework, Recipe(options, program.device, True), provenance, _label(label, info))
 
 
