@@ -79,13 +79,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         _say("interrupted", "finished runs are whole, and a cut one opens as incomplete.")
         return INTERRUPTED
     except BrokenPipeError:  # as under `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_stdout()
         return 0
     except OSError as error:  # such as a full disk behind stdout; Python's own status of 1 would read as a finding
         _say("error", f"{error.strerror or error}" + (f": {error.filename}." if error.filename else "."))
-        with contextlib.suppress(OSError):  # or the buffer's last flush fails again
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_stdout()
         return BAD_INPUT
+
+
+def _discard_stdout() -> None:
+    """Or the buffer's last flush, at exit, fails again."""
+    with contextlib.suppress(OSError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

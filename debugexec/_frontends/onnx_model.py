@@ -72,9 +72,10 @@ def _weight_files(path: Path) -> list[Path]:
         graph = onnx.load(path, format="protobuf", load_external_data=False).graph
     except Exception:  # not ONNX, or whoever loads it will say what is wrong
         return []
-    graphs = [graph, *(each.g for node in all_nodes(graph) for each in node.attribute)]
-    tensors = [tensor for each in graphs for tensor in each.initializer]
-    tensors += [each.t for node in all_nodes(graph) for each in node.attribute]
+    tensors = list(graph.initializer)
+    for node in all_nodes(graph):
+        for attribute in node.attribute:
+            tensors += [attribute.t, *attribute.g.initializer]
     names = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
     return [path.parent / name for name in sorted(names) if (path.parent / name).is_file()]
 

@@ -127,6 +127,7 @@ def _view(placement: _Placement) -> Tensor:
     key = placement[1:]
     if key not in buffer.views:
         view = compat.view(buffer.replica, placement.shape, placement.dtype, placement.offset)
-        rebase = compat.global_function("vm.builtin.ensure_zero_offset") if placement.is_rebased else None
-        buffer.views[key] = rebase(view) if rebase else view
+        if placement.is_rebased:
+            view = compat.global_function("vm.builtin.ensure_zero_offset")(view)
+        buffer.views[key] = view
     return buffer.views[key]

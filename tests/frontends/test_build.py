@@ -1,3 +1,4 @@
+import hashlib
 import json
 import sys
 
@@ -12,7 +13,7 @@ from tvm import relax
 
 from debugexec._frontends.build import build
 from debugexec._frontends.export import save
-from debugexec._frontends.onnx_model import load_onnx, model_sha256
+from debugexec._frontends.onnx_model import load_onnx
 from debugexec._model.build_info import InputSpec, file_sha256, fingerprint, path_beside
 from debugexec._model.sites import flatten
 from debugexec.errors import InputError
@@ -38,7 +39,9 @@ def test_a_file_with_external_weights_builds_saves_and_can_be_built_again(tmp_pa
     onnx.save(tiny("rows"), path, save_as_external_data=True, location="weights", size_threshold=0)
     graph, lib = build(path, input_shapes={"x": "4x4"}, schedule="reorder")
     info = info_of(graph)
-    assert (info.source, info.source_sha256) == (str(path), model_sha256(path))
+    (weights,) = set(path.parent.iterdir()) - {path}
+    both = hashlib.sha256((file_sha256(path) + file_sha256(weights)).encode()).hexdigest()
+    assert (info.source, info.source_sha256) == (str(path), both)
     assert info.fingerprint == fingerprint(lib.as_text())
     assert build(info.source, **info.options)[0] == graph
 
