@@ -9,16 +9,16 @@ from debugexec._version import VERSION as __version__
 _MODULES = ("debug_executor", "errors", "graph_executor", "opperf", "report")
 _HOMES = {
     "Dump": "_dump.dump",
-    "Timeline": "_workflows.timeline",
-    "build": "_frontends.build",
-    "check": "_workflows.check",
-    "compare": "_workflows.compare",
+    "Timeline": "_workflows.timeline.timeline",
+    "build": "_build.build",
+    "check": "_workflows.check.job",
+    "compare": "_workflows.compare.job",
     "diff": "_workflows.diff",
-    "export_classic": "_dump.classic_export",
-    "extract": "_workflows.extract",
-    "first_nonfinite": "_analysis.nonfinite",
+    "export_classic": "_dump.classic.export",
+    "extract": "_workflows.extract.job",
+    "first_nonfinite": "_analysis.numerics.nonfinite",
     "open_dump": "_dump.reader",
-    "save": "_frontends.export",
+    "save": "_build.export",
 }
 
 __all__ = ["__version__", *_MODULES, *_HOMES]

@@ -11,22 +11,23 @@ from typing import Any
 from tvm.runtime.module import BenchmarkResult
 
 from debugexec import report
-from debugexec._capture import isolated, run, stepping
-from debugexec._capture.plan import Selection, TimingPlan
-from debugexec._capture.whole_model import benchmark
+from debugexec._base import garbage
+from debugexec._classic.debug_datum import DebugResult
+from debugexec._classic.graph_module import GraphModule, delivered
+from debugexec._classic.profile_report import ClassicProfileReport, ProfileReport
 from debugexec._dump.dump import Dump, check_output, find_node
 from debugexec._dump.reader import open_dump
 from debugexec._dump.writer import RunWriter
-from debugexec._model import garbage
-from debugexec._model.build_info import file_sha256
-from debugexec._model.run import Provenance
-from debugexec._model.timing import Settings
+from debugexec._measure import isolated, run
+from debugexec._measure.plan import Selection, TimingPlan
+from debugexec._measure.whole_model import benchmark
 from debugexec._runtime import compat, library, loading, tensors
 from debugexec._runtime.program import Call, Observer, Program, StopWalk
-from debugexec._workflows.debug_datum import DebugResult
-from debugexec._workflows.graph_module import GraphModule, delivered
+from debugexec._session import stepping
+from debugexec._types.build_info import file_sha256
+from debugexec._types.run import Provenance
+from debugexec._types.timing import Settings
 from debugexec.errors import DumpError, InputError
-from debugexec.report._classic import ClassicProfileReport, ProfileReport
 
 __all__ = ["GraphModuleDebug", "create"]
 

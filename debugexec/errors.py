@@ -1,6 +1,9 @@
 """The errors and the warning that debugexec raises on purpose."""
 
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from debugexec._types.nodes import Node
 
 __all__ = ["DebugExecError", "DebugExecWarning", "DeviceError", "DumpError", "InputError", "KernelError"]
 
@@ -20,13 +23,17 @@ class DumpError(DebugExecError):
 class KernelError(DebugExecError, RuntimeError):
     """The model raised, crashed or hung. `node` is the one that was running, if one was."""
 
-    def __init__(self, message: str, node: Any = None) -> None:
+    def __init__(self, message: str, node: "Node | None" = None) -> None:
         super().__init__(message)
         self.node = node
 
 
 class DeviceError(DebugExecError, RuntimeError):
     """The device is unreachable, or was lost during the run."""
+
+    def __init__(self, message: str = "", node: "Node | None" = None) -> None:
+        super().__init__(message)
+        self.node = node
 
 
 class DebugExecWarning(UserWarning):

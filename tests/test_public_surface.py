@@ -5,12 +5,12 @@ import inspect
 from pathlib import Path
 
 import debugexec
-from debugexec._analysis.nonfinite import NonFinite
-from debugexec._capture.stepping import Step
+from debugexec._analysis.numerics.nonfinite import NonFinite
+from debugexec._classic.profile_report import ProfileReport
 from debugexec._cli.main import COMMANDS, make_parser
-from debugexec._model.graph import Argument, Node, TensorInfo, TensorStats
-from debugexec._model.run import Conditions
-from debugexec.report._classic import ProfileReport
+from debugexec._session.stepping import Step
+from debugexec._types.nodes import Argument, Node, TensorInfo, TensorStats
+from debugexec._types.run import Conditions
 from debugexec.report._comparison import Comparison
 from debugexec.report._divergence import DivergenceReport
 

@@ -1,10 +1,10 @@
 import argparse
 from pathlib import Path
 
-from debugexec._capture.model_file import ModelFile
-from debugexec._capture.supervisor import supervise
+from debugexec._build.export import save
 from debugexec._cli import options
-from debugexec._frontends.export import save
+from debugexec._process.supervisor import supervise
+from debugexec._session.model_source import ModelFile
 from debugexec.errors import InputError
 
 

@@ -2,9 +2,9 @@ import argparse
 import sys
 from pathlib import Path
 
-from debugexec._analysis.closeness import Tolerance
+from debugexec._analysis.numerics.closeness import Tolerance
 from debugexec._cli import comparing, options
-from debugexec._workflows.check import CheckJob, check_in_child
+from debugexec._workflows.check.job import CheckJob, check_in_child
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,10 +1,10 @@
 import argparse
 from pathlib import Path
 
-from debugexec._analysis.regression import Criteria
-from debugexec._capture.model_file import ModelFile
+from debugexec._analysis.regression.significance import Criteria
 from debugexec._cli import options, output, remote_options
-from debugexec._workflows.compare import DEFAULT_SECONDS, LEAST_PAIRS, compare
+from debugexec._session.model_source import ModelFile
+from debugexec._workflows.compare.job import DEFAULT_SECONDS, LEAST_PAIRS, compare
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,8 +1,8 @@
 import argparse
 
-from debugexec._capture.supervisor import supervise
 from debugexec._cli import options, output
-from debugexec._workflows.demo import profile_demo
+from debugexec._process.supervisor import supervise
+from debugexec._workflows.profile.demo import profile_demo
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,7 +1,7 @@
 import argparse
 from pathlib import Path
 
-from debugexec._dump.classic_export import export_classic
+from debugexec._dump.classic.export import export_classic
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

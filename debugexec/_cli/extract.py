@@ -4,8 +4,8 @@ import sys
 from pathlib import Path
 
 from debugexec._cli import options
-from debugexec._cli.tensors import node_key
-from debugexec._workflows.extract import extract_supervised
+from debugexec._cli.list_tensors import node_key
+from debugexec._workflows.extract.job import extract_supervised
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

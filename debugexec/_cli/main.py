@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from debugexec._runtime.logs import VERBOSE_VARIABLE
+from debugexec._process.logs import VERBOSE_VARIABLE
 from debugexec._version import VERSION
 from debugexec.errors import DebugExecError, DebugExecWarning, DeviceError, KernelError
 from debugexec.report._text import printable
@@ -28,6 +28,7 @@ COMMANDS = {
     "export": "write a dump as TVM's classic debugger files",
     "opperf": "benchmark single operators",
 }
+_MODULES = {"tensors": "list_tensors"}
 BAD_INPUT, CRASHED, INTERRUPTED = 2, 3, 130
 
 
@@ -45,7 +46,7 @@ def make_parser(commands: Sequence[str]) -> argparse.ArgumentParser:
         description = f"{summary[0].upper()}{summary[1:]}."
         subparser = subparsers.add_parser(name, help=summary, description=description, allow_abbrev=False)
         if name in commands:
-            module = importlib.import_module(f"debugexec._cli.{name}")
+            module = importlib.import_module(f"debugexec._cli.{_MODULES.get(name, name)}")
             module.add_arguments(subparser)
             subparser.add_argument("-v", "--verbose", action="store_true", help="show TVM's own log and tracebacks")
             subparser.set_defaults(run=module.run)

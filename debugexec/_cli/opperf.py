@@ -5,10 +5,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from debugexec._base.messages import counted
+from debugexec._build.build import SCHEDULES
+from debugexec._build.shapes import parse_shape
 from debugexec._cli import options, output, remote_options
-from debugexec._frontends.build import SCHEDULES
-from debugexec._frontends.shapes import parse_shape
-from debugexec._model.messages import counted
 from debugexec.errors import InputError, KernelError
 from debugexec.opperf import _comparison, _results, _selection
 from debugexec.opperf._catalogue import CATEGORIES

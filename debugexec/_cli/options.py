@@ -4,11 +4,11 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from debugexec._capture.model_file import ModelFile
-from debugexec._capture.plan import TimingPlan
-from debugexec._capture.supervisor import DEFAULT_TIMEOUT_S
-from debugexec._frontends.shapes import parse_shape
-from debugexec._model.timing import Settings
+from debugexec._build.shapes import parse_shape
+from debugexec._measure.plan import TimingPlan
+from debugexec._process.supervisor import DEFAULT_TIMEOUT_S
+from debugexec._session.model_source import ModelFile
+from debugexec._types.timing import Settings
 from debugexec.errors import InputError
 
 DEFAULT_ROOT = Path("debugexec-dumps")

@@ -1,9 +1,9 @@
 import argparse
 from pathlib import Path
 
-from debugexec._capture.plan import Selection
 from debugexec._cli import options, output, remote_options
-from debugexec._workflows.profile import ProfileJob, profile
+from debugexec._measure.plan import Selection
+from debugexec._workflows.profile.job import ProfileJob, profile
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -2,7 +2,7 @@
 
 import argparse
 
-from debugexec._runtime.connection import DEFAULT_DEADLINE_S, RemoteSpec
+from debugexec._runtime.remote.connection import DEFAULT_DEADLINE_S, RemoteSpec
 from debugexec.errors import InputError
 
 

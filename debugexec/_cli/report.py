@@ -2,8 +2,8 @@ import argparse
 from pathlib import Path
 
 from debugexec import report
+from debugexec._base import garbage
 from debugexec._cli import output
-from debugexec._model import garbage
 from debugexec.report._view import GROUPINGS, SORTS
 
 

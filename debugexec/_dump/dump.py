@@ -3,16 +3,17 @@
 import functools
 import numbers
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
-from debugexec._model.build_info import KernelInfo
-from debugexec._model.graph import Node, TensorInfo
-from debugexec._model.messages import counted, listing, suggestion
-from debugexec._model.run import Conditions, Run
-from debugexec._model.timing import Samples, Span, Timing
+from debugexec._base.messages import counted, listing, suggestion
+from debugexec._types.build_info import KernelInfo
+from debugexec._types.nodes import Node, TensorInfo
+from debugexec._types.run import Conditions, Run
+from debugexec._types.timing import Samples, Span, Timing
 from debugexec.errors import DumpError, InputError
 
 
@@ -45,6 +46,22 @@ def check_output(node: Node, output: int) -> None:
         )
 
 
+@dataclass(frozen=True, eq=False)
+class Contents:
+    """What a dump holds beyond its public attributes, for the analyses and the reports."""
+
+    run: Run
+    timing: Timing | None
+    load: Callable[[TensorInfo], NDArray[Any]]
+    """Reads and verifies a stored tensor."""
+    kernels: dict[str, KernelInfo]
+    spans: tuple[Span, ...]
+
+
+def contents(dump: "Dump") -> Contents:
+    return dump._contents
+
+
 class Dump:
     """One run. Tensors stay on disk until they are asked for."""
 
@@ -60,19 +77,15 @@ class Dump:
     ) -> None:
         self.path = path
         self.nodes = list(nodes)
-        self._run = run
-        self._timing = timing
-        self._load = load
-        self._kernels = kernels or {}
-        self._spans = tuple(spans)
+        self._contents = Contents(run, timing, load, kernels or {}, tuple(spans))
 
     @property
     def complete(self) -> bool:
-        return self._run.complete
+        return self._contents.run.complete
 
     @property
     def conditions(self) -> Conditions:
-        return self._run.conditions
+        return self._contents.run.conditions
 
     @functools.cached_property
     def _by_index(self) -> dict[int, Node]:
@@ -90,21 +103,21 @@ class Dump:
                 f"The values of node {found.index} {found.name!r} were not stored (tensors="
                 f"{self.conditions.tensors!r}). Profile again with tensors set to 'all' or to its name."
             )
-        return self._load(found.outputs[output])
+        return self._contents.load(found.outputs[output])
 
     def input(self, name: str) -> NDArray[Any]:
         """A model input, or a weight if those were asked for."""
-        stored = {info.name: info for info in self._run.inputs + self._run.weights if info.file}
+        stored = {info.name: info for info in self._contents.run.inputs + self._contents.run.weights if info.file}
         if name not in stored:
             raise InputError(f"The dump has no input {name!r}. It has {listing(stored)}.")
-        return self._load(stored[name])
+        return self._contents.load(stored[name])
 
     def samples(self, node: int | str) -> Samples:
         """Raw times in microseconds: single calls where they were timed singly, else repeat means."""
         found = self.node(node)
-        if self._timing is None or found.index not in self._timing.nodes:
+        if self._contents.timing is None or found.index not in self._contents.timing.nodes:
             raise DumpError(f"Node {found.index} {found.name!r} was not timed in this run.")
-        return self._timing.nodes[found.index].samples_us.copy()
+        return self._contents.timing.nodes[found.index].samples_us.copy()
 
     def records(self) -> list[dict[str, Any]]:
         """One flat dict for each output tensor, as `pandas.DataFrame` takes them."""

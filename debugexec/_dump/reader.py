@@ -10,14 +10,15 @@ from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
-from debugexec._dump import classic_reader, layout, timing_files, values
+from debugexec._base import dtypes, garbage, records
 from debugexec._dump import folder as files
-from debugexec._dump.dump import Dump
-from debugexec._model import dtypes, garbage, records
-from debugexec._model.build_info import KernelInfo
-from debugexec._model.graph import Argument, Node, TensorInfo
-from debugexec._model.run import Run
-from debugexec._model.timing import Span
+from debugexec._dump import layout, timing_files, values
+from debugexec._dump.classic import importing
+from debugexec._dump.dump import Dump, contents
+from debugexec._types.build_info import KernelInfo
+from debugexec._types.nodes import Argument, Node, TensorInfo
+from debugexec._types.run import Run
+from debugexec._types.timing import Span
 from debugexec.errors import DumpError
 
 T = TypeVar("T")
@@ -27,7 +28,7 @@ DumpSource = Dump | str | os.PathLike[str]
 def open_dump(path: str | os.PathLike[str]) -> Dump:
     """One run's folder, or the latest run under a root. The folders of TVM's classic debugger open too."""
     folder = find_runs(Path(path))[-1]
-    return _read_run(folder) if (folder / layout.RUN).exists() else classic_reader.read_classic(folder)
+    return _read_run(folder) if (folder / layout.RUN).exists() else importing.read_classic(folder)
 
 
 def with_statistics(dump: Dump) -> Dump:
@@ -35,15 +36,19 @@ def with_statistics(dump: Dump) -> Dump:
 
     def measured(infos: tuple[TensorInfo, ...]) -> tuple[TensorInfo, ...]:
         return tuple(
-            replace(info, stats=values.statistics(dump._load(info))) if info.file and not info.stats else info
+            replace(info, stats=values.statistics(contents(dump).load(info))) if info.file and not info.stats else info
             for info in infos
         )
 
     if dump.conditions.debugexec_version:
         return dump
-    run = replace(dump._run, inputs=measured(dump._run.inputs), weights=measured(dump._run.weights))
+    run = replace(
+        contents(dump).run, inputs=measured(contents(dump).run.inputs), weights=measured(contents(dump).run.weights)
+    )
     nodes = [replace(node, outputs=measured(node.outputs)) for node in dump.nodes]
-    return Dump(dump.path, run, nodes, dump._timing, dump._load, dump._kernels, dump._spans)
+    return Dump(
+        dump.path, run, nodes, contents(dump).timing, contents(dump).load, contents(dump).kernels, contents(dump).spans
+    )
 
 
 def as_dump(source: DumpSource) -> Dump:
@@ -56,10 +61,10 @@ def find_runs(path: Path) -> list[Path]:
         if not path.is_dir():
             what = "is a file; unpack it or give its folder" if path.exists() else "does not exist"
             raise DumpError(f"{path} {what}. A dump is the folder that `debugexec profile` or run() wrote.")
-        if (path / layout.RUN).exists() or classic_reader.is_classic_dump(path):
+        if (path / layout.RUN).exists() or importing.is_classic_dump(path):
             return [path]
         runs = [folder for _, folder in layout.numbered_runs(path) if (folder / layout.RUN).exists()]
-        runs = runs or classic_reader.find_classic_dumps(path)
+        runs = runs or importing.find_classic_dumps(path)
     except OSError as error:
         raise DumpError(f"Cannot read {path}: {error.strerror}.") from None
     if not runs:

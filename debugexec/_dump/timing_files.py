@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from debugexec._base import records
 from debugexec._dump import folder as files
 from debugexec._dump import layout
-from debugexec._model import records
-from debugexec._model.timing import NodeTiming, Samples, Settings, Timing, TimingMode
+from debugexec._types.timing import NodeTiming, Samples, Settings, Timing, TimingMode
 
 _LONGEST_US = 1e15
 

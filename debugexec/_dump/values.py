@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from debugexec._model import dtypes
-from debugexec._model.graph import TensorStats
+from debugexec._base import dtypes
+from debugexec._types.nodes import TensorStats
 
 _BLOCK_BYTES = 4096
 _PIECE_BYTES = 128 * _BLOCK_BYTES

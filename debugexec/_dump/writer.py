@@ -15,13 +15,13 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from debugexec._base import records
 from debugexec._dump import folder as files
 from debugexec._dump import layout, timing_files, values
-from debugexec._model import records
-from debugexec._model.build_info import KernelInfo
-from debugexec._model.graph import Node, TensorInfo
-from debugexec._model.run import Failure, Run
-from debugexec._model.timing import Span, Timing
+from debugexec._types.build_info import KernelInfo
+from debugexec._types.nodes import Node, TensorInfo
+from debugexec._types.run import Failure, Run
+from debugexec._types.timing import Span, Timing
 from debugexec.errors import DumpError
 
 # Left free, so that a run which stops for lack of space can still say so.

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from debugexec._model import dtypes
-from debugexec._model.messages import cause, warn
+from debugexec._base import dtypes
+from debugexec._base.messages import cause, warn
 from debugexec.errors import InputError
 
 try:

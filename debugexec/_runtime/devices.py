@@ -7,9 +7,10 @@ from typing import Any
 
 import tvm
 
-from debugexec._model.messages import cause
-from debugexec._runtime import compat, connection
+from debugexec._base.messages import cause
+from debugexec._runtime import compat
 from debugexec._runtime.compat import Device
+from debugexec._runtime.remote import connection
 from debugexec.errors import DeviceError, InputError
 
 _DEVICE_OF_TARGET = {"llvm": "cpu", "c": "cpu", "nvptx": "cuda"}

@@ -8,12 +8,12 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from debugexec._dump import params
-from debugexec._model import arrays, dtypes
-from debugexec._model.build_info import InputSpec
-from debugexec._model.messages import listing, suggestion
+from debugexec._base import arrays, dtypes
+from debugexec._base.messages import listing, suggestion
+from debugexec._dump.classic import params
 from debugexec._runtime import compat, tensors
 from debugexec._runtime.compat import Device
+from debugexec._types.build_info import InputSpec
 from debugexec.errors import InputError
 
 

@@ -8,8 +8,9 @@ from typing import Any
 
 import tvm
 
-from debugexec._model.messages import cause
-from debugexec._runtime import compat, library_file, logs
+from debugexec._base.messages import cause
+from debugexec._process import logs
+from debugexec._runtime import compat, library_file
 from debugexec._runtime.compat import Module
 from debugexec.errors import DeviceError, InputError
 

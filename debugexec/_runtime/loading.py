@@ -4,15 +4,17 @@ import os
 from pathlib import Path
 from typing import Any
 
-from debugexec._model import build_info
-from debugexec._model.build_info import BuildInfo
-from debugexec._model.classic_graph import ClassicGraph, parse_graph
-from debugexec._model.json_text import parse_document
-from debugexec._runtime import compat, connection, interrupts, library, library_file, remote_library, vm_layout
+from debugexec._base.json_text import parse_document
+from debugexec._dump.classic.graph import ClassicGraph, parse_graph
+from debugexec._runtime import compat, interrupts, library, library_file
 from debugexec._runtime.compat import Device, Module
 from debugexec._runtime.devices import available
-from debugexec._runtime.graph_loading import load_graph_program
+from debugexec._runtime.graph.loading import load_graph_program
 from debugexec._runtime.program import Program
+from debugexec._runtime.relax import vm_layout
+from debugexec._runtime.remote import connection, uploads
+from debugexec._types import build_info
+from debugexec._types.build_info import BuildInfo
 from debugexec.errors import InputError
 
 
@@ -23,12 +25,12 @@ def load_program(graph: Any, lib: Any, device: Any = None, entry: str | None = N
     if compat.is_remote(devices[0]):
         with interrupts.preserved(), connection.reporting_loss():
             return _load_remotely(description, lib, devices, entry)
-    if remote_library.is_uploaded(lib):
+    if uploads.is_uploaded(lib):
         raise InputError("lib is loaded on a remote device, and the device is a local one. Pass remote.cpu() too.")
     module = library.load(lib)
     if isinstance(description, ClassicGraph) or not _is_relax(module):
         return load_graph_program(description if isinstance(description, ClassicGraph) else None, lib, module, devices)
-    from debugexec._runtime.relax_program import RelaxProgram
+    from debugexec._runtime.relax.program import RelaxProgram
 
     return RelaxProgram(module, devices, description, entry)
 
@@ -41,7 +43,7 @@ def _load_remotely(
     description: BuildInfo | ClassicGraph | None, lib: Any, devices: list[Device], entry: str | None
 ) -> Program:
     graph = description if isinstance(description, ClassicGraph) else None
-    if remote_library.is_uploaded(lib):
+    if uploads.is_uploaded(lib):
         if graph is None and _is_relax(lib):
             raise InputError(
                 "A Relax model that is loaded on the device is not enough: its bytecode cannot be read back. Pass "
@@ -49,8 +51,8 @@ def _load_remotely(
                 "debugexec uploads it itself."
             )
         return load_graph_program(graph, lib, lib, devices)
-    with remote_library.as_file(lib) as path:
-        module = remote_library.upload(path, remote_library.session_of(devices[0]))
+    with uploads.as_file(lib) as path:
+        module = uploads.upload(path, uploads.session_of(devices[0]))
         if isinstance(description, ClassicGraph) or not _is_relax(module):
             return load_graph_program(graph, lib, module, devices)
         executable = vm_layout.embedded_executable(path)
@@ -58,7 +60,7 @@ def _load_remotely(
         raise InputError(
             f"The Relax bytecode in {path} is in a form that debugexec cannot read. Export it with this TVM."
         )
-    from debugexec._runtime.remote_relax import RemoteRelaxProgram
+    from debugexec._runtime.remote.program import RemoteRelaxProgram
 
     return RemoteRelaxProgram(module, executable, devices, description, entry)
 

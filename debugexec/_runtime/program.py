@@ -6,12 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from debugexec._model.build_info import BuildInfo
-from debugexec._model.graph import Argument, Node
-from debugexec._model.messages import cause
-from debugexec._runtime import compat, connection, timers
+from debugexec._base.messages import cause
+from debugexec._runtime import compat, timers
 from debugexec._runtime.compat import Device, Function, Tensor
 from debugexec._runtime.inputs import Inputs
+from debugexec._runtime.remote import connection
+from debugexec._types.build_info import BuildInfo
+from debugexec._types.nodes import Argument, Node
 from debugexec.errors import DebugExecError, KernelError
 
 

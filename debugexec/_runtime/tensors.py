@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from debugexec._model import dtypes
-from debugexec._model.graph import TensorInfo
-from debugexec._runtime import compat, vm_layout
+from debugexec._base import dtypes
+from debugexec._runtime import compat
 from debugexec._runtime.compat import Device, Tensor
+from debugexec._runtime.relax import vm_layout
+from debugexec._types.nodes import TensorInfo
 
 
 def info_of(tensor: Tensor, name: str | None = None) -> TensorInfo:

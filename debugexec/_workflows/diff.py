@@ -1,7 +1,7 @@
 """Comparing two dumps. It needs no TVM."""
 
-from debugexec._analysis.closeness import Tolerance
-from debugexec._analysis.dump_diff import compare_dumps
+from debugexec._analysis.numerics.closeness import Tolerance
+from debugexec._analysis.numerics.dump_diff import compare_dumps
 from debugexec._dump.reader import DumpSource, as_dump
 from debugexec.report._divergence import DivergenceReport
 

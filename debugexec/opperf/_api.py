@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from debugexec._model.messages import warn
+from debugexec._base.messages import warn
 from debugexec.errors import DebugExecError, InputError
 from debugexec.opperf import _inputs, _results
 from debugexec.opperf._results import Method, Result
@@ -43,8 +43,8 @@ def run_performance_test(
         target, schedule, pipeline: As for `debugexec.build`. The default target is the device's kind.
         quiet: Print no table.
     """
-    from debugexec._capture import progress
-    from debugexec._frontends.build import require_current_tvm
+    from debugexec._build.build import require_current_tvm
+    from debugexec._process import progress
     from debugexec.report._operators import OperatorReport
 
     method = Method(_dtype_name(dtype), bool(run_backward), profiler, warmup, runs)

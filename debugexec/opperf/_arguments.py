@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 from tvm import relax
 
-from debugexec._capture.generated_inputs import SEED
-from debugexec._model import arrays, dtypes
-from debugexec._model.messages import listing, suggestion
+from debugexec._base import arrays, dtypes
+from debugexec._base.messages import listing, suggestion
 from debugexec._runtime import compat, tensors
+from debugexec._session.generated_inputs import SEED
 from debugexec.errors import InputError
 from debugexec.opperf import _inputs
 from debugexec.opperf._operators import Operator

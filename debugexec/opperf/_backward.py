@@ -12,7 +12,7 @@ from typing import Any
 import tvm
 from tvm import relax, topi
 
-from debugexec._model import dtypes
+from debugexec._base import dtypes
 from debugexec.opperf._values import Operand
 
 SAVED = "saved"

@@ -7,18 +7,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from debugexec._analysis import memory, roofline, statistics
-from debugexec._capture import conditions, progress
-from debugexec._capture.generated_inputs import SEED
-from debugexec._frontends.build import build
-from debugexec._frontends.cost import node_cost
-from debugexec._model.graph import Node
-from debugexec._model.messages import cause
-from debugexec._model.run import Provenance
-from debugexec._runtime import compat, connection, logs, remote_library, tensors
+from debugexec._analysis import statistics
+from debugexec._analysis.profile import memory, roofline
+from debugexec._base.messages import cause
+from debugexec._build.build import build
+from debugexec._build.costs.cost import node_cost
+from debugexec._measure import conditions
+from debugexec._process import logs, progress
+from debugexec._runtime import compat, tensors
 from debugexec._runtime.compat import Device
 from debugexec._runtime.loading import load_program
 from debugexec._runtime.program import Observer, Program, Recording
+from debugexec._runtime.remote import connection, uploads
+from debugexec._session.generated_inputs import SEED
+from debugexec._types.nodes import Node
+from debugexec._types.run import Provenance
 from debugexec.errors import DebugExecError, DeviceError, KernelError
 from debugexec.opperf import _backward, _operators, _results
 from debugexec.opperf._operators import Operator
@@ -40,7 +43,7 @@ class Bench:
         with logs.quiet():
             probe = trace(_operators.resolve("negative"), {"x": (2,)}, "float32")
             program, _ = self._run(self._compile(probe.module), probe.arrays)
-        remote = connection.label(remote_library.session_of(device)) if compat.is_remote(device) else None
+        remote = connection.label(uploads.session_of(device)) if compat.is_remote(device) else None
         found = conditions.gather(program, Provenance(remote=remote), "none")
         self._peak = found.peak
         named = {role: _option_name(build_options.get(role)) for role in ("schedule", "pipeline")}

@@ -9,7 +9,7 @@ from typing import Any
 import tvm
 from tvm import relax
 
-from debugexec._model.messages import cause, suggestion
+from debugexec._base.messages import cause, suggestion
 from debugexec.errors import InputError
 from debugexec.opperf import _catalogue
 from debugexec.opperf._catalogue import Entry

@@ -5,7 +5,7 @@ from typing import Any
 
 import tvm
 
-from debugexec._frontends.targets import parse_target
+from debugexec._build.targets import parse_target
 from debugexec._runtime import compat, devices
 from debugexec._runtime.compat import Device
 from debugexec.errors import InputError

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from debugexec._model import dtypes, records
-from debugexec._model.messages import cause
-from debugexec._model.run import Conditions
+from debugexec._base import dtypes, records
+from debugexec._base.messages import cause
+from debugexec._types.run import Conditions
 from debugexec.errors import InputError
 from debugexec.opperf import _inputs
 

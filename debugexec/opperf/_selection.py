@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from debugexec._model.messages import listing, suggestion
+from debugexec._base.messages import listing, suggestion
 from debugexec.errors import InputError
 from debugexec.opperf import _catalogue, _inputs
 from debugexec.opperf._catalogue import CATALOGUE, CATEGORIES, Entry

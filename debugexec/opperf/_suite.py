@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import IO, TYPE_CHECKING, Any
 
-from debugexec._capture import progress
-from debugexec._capture.supervisor import supervise
-from debugexec._runtime import connection
-from debugexec._runtime.connection import RemoteSpec
+from debugexec._process import progress
+from debugexec._process.supervisor import supervise
+from debugexec._runtime.remote import connection
+from debugexec._runtime.remote.connection import RemoteSpec
 from debugexec.errors import DebugExecError, DeviceError, InputError, KernelError
 from debugexec.opperf import _results
 from debugexec.opperf._results import Method, Result
@@ -104,7 +104,7 @@ def _run_here(cases: Sequence[Case], start: int, setup: Setup, descriptor: int) 
 
 
 def _bench(setup: Setup) -> "Bench":
-    from debugexec._frontends.build import require_current_tvm
+    from debugexec._build.build import require_current_tvm
 
     require_current_tvm()
     from debugexec.opperf import _placement

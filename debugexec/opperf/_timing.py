@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from debugexec._capture import progress
-from debugexec._model.timing import Samples
+from debugexec._process import progress
 from debugexec._runtime import compat, interrupts
 from debugexec._runtime.program import Program, Recording
 from debugexec._runtime.timers import Timer
+from debugexec._types.timing import Samples
 from debugexec.errors import DeviceError
 from debugexec.opperf._results import Method
 

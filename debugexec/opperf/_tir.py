@@ -6,10 +6,10 @@ from typing import Any
 import tvm
 from tvm import relax
 
-from debugexec._frontends.handles import identity
-from debugexec._frontends.loop_nests import buffer_of, kind_of, read_nests
-from debugexec._model import arrays
-from debugexec._model.messages import listing
+from debugexec._base import arrays
+from debugexec._base.messages import listing
+from debugexec._build.costs.loop_nests import buffer_of, kind_of, read_nests
+from debugexec._build.handles import identity
 from debugexec.errors import InputError
 from debugexec.opperf import _arguments, _inputs
 from debugexec.opperf._operators import Operator

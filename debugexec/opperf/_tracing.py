@@ -8,7 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 from tvm import relax
 
-from debugexec._model.messages import cause
+from debugexec._base.messages import cause
 from debugexec.errors import DebugExecError, InputError
 from debugexec.opperf import _arguments, _inputs, _tir
 from debugexec.opperf._operators import Operator

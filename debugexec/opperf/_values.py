@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from debugexec._model import dtypes
+from debugexec._base import dtypes
 
 COORDINATES = "coordinates"
 _LARGEST_INTEGER = 7

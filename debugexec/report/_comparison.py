@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from debugexec._analysis import layers, regression
-from debugexec._analysis.regression import Estimate
-from debugexec._analysis.regression_evidence import Evidence
-from debugexec._analysis.regression_units import Unit
-from debugexec._model.messages import counted, listing
-from debugexec._model.units import duration, figure
+from debugexec._analysis import layers
+from debugexec._analysis.regression import significance
+from debugexec._analysis.regression.evidence import Evidence
+from debugexec._analysis.regression.pairing import Unit
+from debugexec._analysis.regression.significance import Estimate
+from debugexec._base.messages import counted, listing
+from debugexec._base.units import duration, figure
 from debugexec.report import _prose, _text
 
 Record = dict[str, Any]
@@ -54,7 +55,7 @@ class Comparison:
             "min_effect": criteria.min_effect,
             "min_effect_us": criteria.min_effect_us,
             "alpha": criteria.alpha,
-            "confidence": regression.CONFIDENCE,
+            "confidence": significance.CONFIDENCE,
             "compared": len(evidence.matching.units),
             "end_to_end": self._whole(),
             "regressions": self.regressions,

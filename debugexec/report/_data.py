@@ -3,10 +3,11 @@
 import dataclasses
 from typing import Any
 
-from debugexec._analysis import advice, nonfinite
-from debugexec._analysis.summary import Summary
-from debugexec._model import records as stored
-from debugexec._model.graph import Node
+from debugexec._analysis.numerics import nonfinite
+from debugexec._analysis.profile import advice
+from debugexec._analysis.profile.summary import Summary
+from debugexec._base import records as stored
+from debugexec._types.nodes import Node
 from debugexec.report import _text
 from debugexec.report._view import Record, View, records
 

@@ -4,9 +4,9 @@ from dataclasses import fields
 from html import escape
 from typing import Any
 
-from debugexec._analysis.closeness import Errors
-from debugexec._analysis.divergence import COMPARED, Divergence, Findings, NodeResult
 from debugexec._analysis.layers import main_layer
+from debugexec._analysis.numerics.closeness import Errors
+from debugexec._analysis.numerics.divergence import COMPARED, Divergence, Findings, NodeResult
 from debugexec.report import _divergence_text, _text
 
 _NO_ERRORS = dict.fromkeys(field.name for field in fields(Errors))

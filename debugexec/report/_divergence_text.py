@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from debugexec._analysis.closeness import Errors
-from debugexec._analysis.divergence import COMPARED, Difference, Divergence, Findings, NodeResult, ranked
 from debugexec._analysis.layers import main_layer
-from debugexec._model.messages import counted, listing
+from debugexec._analysis.numerics.closeness import Errors
+from debugexec._analysis.numerics.divergence import COMPARED, Difference, Divergence, Findings, NodeResult, ranked
+from debugexec._base.messages import counted, listing
 from debugexec.report import _text
 from debugexec.report._prose import target_text
 

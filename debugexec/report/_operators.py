@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from debugexec._analysis.statistics import SAMPLES_NEEDED
-from debugexec._model import records, units
-from debugexec._model.messages import counted
-from debugexec._model.run import Conditions
+from debugexec._base import records, units
+from debugexec._base.messages import counted
+from debugexec._types.run import Conditions
 from debugexec.report import _prose, _text
 
 Record = Mapping[str, Any]

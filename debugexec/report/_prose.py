@@ -2,11 +2,13 @@
 
 import json
 
-from debugexec._analysis import layers, nonfinite
-from debugexec._analysis.summary import Summary
-from debugexec._model.messages import counted
-from debugexec._model.run import Conditions
-from debugexec._model.units import duration, figure, size
+from debugexec._analysis import layers
+from debugexec._analysis.numerics import nonfinite
+from debugexec._analysis.profile.summary import Summary
+from debugexec._base.messages import counted
+from debugexec._base.units import duration, figure, size
+from debugexec._dump.dump import contents
+from debugexec._types.run import Conditions
 
 
 def alarms(summary: Summary) -> list[str]:
@@ -86,7 +88,7 @@ def conditions_text(conditions: Conditions) -> str:
 
 
 def span_count(summary: Summary) -> int:
-    return sum(span.node is None for span in summary.dump._spans)
+    return sum(span.node is None for span in contents(summary.dump).spans)
 
 
 def footnotes(summary: Summary) -> list[str]:

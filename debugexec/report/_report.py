@@ -6,11 +6,11 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
-from debugexec._analysis.merge import merge_runs
-from debugexec._analysis.summary import Summary
-from debugexec._dump.dump import Dump
+from debugexec._analysis.profile.merge import merge_runs
+from debugexec._analysis.profile.summary import Summary
+from debugexec._base.messages import counted, warn
+from debugexec._dump.dump import Dump, contents
 from debugexec._dump.reader import DumpSource, as_dump, find_runs, open_dump
-from debugexec._model.messages import counted, warn
 from debugexec.errors import DumpError, InputError
 from debugexec.report import _data, _prose, _table, _text
 from debugexec.report._view import View, records
@@ -107,7 +107,7 @@ def _finished_runs(root: DumpSource) -> list[Dump]:
     if isinstance(root, Dump):
         return [root]
     runs = [open_dump(folder) for folder in find_runs(Path(root))]
-    finished = [run for run in runs if run.complete and run._timing]
+    finished = [run for run in runs if run.complete and contents(run).timing]
     if not finished:
         raise DumpError(f"No run under {root} is complete and timed, so there is nothing to pool.")
     if len(finished) < len(runs):

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from debugexec._analysis import statistics
-from debugexec._model.messages import counted
-from debugexec._model.timing import Span
-from debugexec._model.units import figure
+from debugexec._base.messages import counted
+from debugexec._base.units import figure
+from debugexec._types.timing import Span
 from debugexec.report import _text
 
 Record = dict[str, Any]

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from debugexec._analysis import advice
+from debugexec._analysis.profile import advice
+from debugexec._analysis.profile.summary import Summary
 from debugexec._analysis.statistics import SAMPLES_NEEDED
-from debugexec._analysis.summary import Summary
-from debugexec._model.messages import counted
-from debugexec._model.units import duration, figure, size
+from debugexec._base.messages import counted
+from debugexec._base.units import duration, figure, size
+from debugexec._dump.dump import contents
 from debugexec.report import _prose, _spans, _text
 from debugexec.report._view import Record, View, records
 
@@ -22,7 +23,7 @@ def terminal(summary: Summary, view: View, wide: bool = False) -> str:
     blocks = [
         [_text.wrap(line) for line in _prose.alarms(summary) + _prose.headline(summary)],
         [table, *map(_text.wrap, notes)] if summary.rows else [],
-        [_spans.saved_table(summary.dump._spans, wide)] if _prose.span_count(summary) else [],
+        [_spans.saved_table(contents(summary.dump).spans, wide)] if _prose.span_count(summary) else [],
         ["Advice, by the time at stake:", *tips] if tips else [],
         [_text.wrap(line) for line in _prose.footnotes(summary)],
     ]

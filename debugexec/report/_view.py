@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from debugexec._analysis import layers, rollup
-from debugexec._analysis.rows import NodeRow
+from debugexec._analysis import layers
+from debugexec._analysis.profile import rollup
+from debugexec._analysis.profile.rows import NodeRow
+from debugexec._analysis.profile.summary import Summary
 from debugexec._analysis.statistics import Distribution
-from debugexec._analysis.summary import Summary
 from debugexec.errors import InputError
 
 T = TypeVar("T")

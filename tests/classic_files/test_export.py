@@ -9,7 +9,7 @@ from support.cli import cli
 from support.dumps import write_dump
 
 import debugexec
-from debugexec._dump import classic_export
+from debugexec._dump.classic import export
 from debugexec.errors import DebugExecWarning, DumpError
 
 DATA, MASK = np.arange(4, dtype="float32"), np.array([True, False])
@@ -82,7 +82,7 @@ def test_a_full_disk_leaves_the_last_export(run, tmp_path, monkeypatch):
     def fail(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(classic_export, "_write_values", fail)
+    monkeypatch.setattr(export, "_write_values", fail)
     with pytest.raises(DumpError, match="No space left"):
         debugexec.export_classic(run, tmp_path)
     assert contents(folder) == before

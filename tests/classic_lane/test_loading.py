@@ -19,7 +19,7 @@ from tvm.contrib.debugger import debug_executor as original
 
 import debugexec
 from debugexec import debug_executor
-from debugexec._model import dtypes
+from debugexec._base import dtypes
 from debugexec._runtime import compat, tensors
 from debugexec.errors import InputError, KernelError
 

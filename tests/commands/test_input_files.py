@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from onnx import numpy_helper
 
-from debugexec._capture.generated_inputs import generate
-from debugexec._capture.input_files import match_inputs, read_inputs
-from debugexec._model.arrays import fit
-from debugexec._model.build_info import InputSpec
+from debugexec._base.arrays import fit
+from debugexec._session.generated_inputs import generate
+from debugexec._session.input_files import match_inputs, read_inputs
+from debugexec._types.build_info import InputSpec
 from debugexec.errors import DebugExecWarning, InputError
 
 SPECS = [InputSpec("ids", (1, "n"), "int32"), InputSpec("input_1", ("n",), "float32", source_name="input.1")]

@@ -13,12 +13,12 @@ from support.cli import cli
 from support.onnx_models import make_model, mlp, node, out, reference_values
 
 import debugexec
-from debugexec._analysis.closeness import Limits, measure
-from debugexec._capture.plan import Selection, TimingPlan
-from debugexec._model.run import Provenance
-from debugexec._model.timing import Settings
+from debugexec._analysis.numerics.closeness import Limits, measure
+from debugexec._measure.plan import Selection, TimingPlan
 from debugexec._runtime.loading import load_program
-from debugexec._workflows.profile import profile_program
+from debugexec._types.run import Provenance
+from debugexec._types.timing import Settings
+from debugexec._workflows.profile.job import profile_program
 
 X = np.random.default_rng(0).standard_normal((4, 16)).astype("float32")
 

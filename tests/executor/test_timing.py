@@ -9,10 +9,10 @@ import tvm
 from support.graphs import Graph, kernels, set_hook, values
 
 from debugexec import graph_executor, report
-from debugexec._capture import isolated, passes
-from debugexec._capture.isolated import Repeater
-from debugexec._capture.plan import BUDGET_S, TimingPlan
-from debugexec._model.timing import Settings
+from debugexec._measure import isolated, passes
+from debugexec._measure.isolated import Repeater
+from debugexec._measure.plan import BUDGET_S, TimingPlan
+from debugexec._types.timing import Settings
 
 
 class Hooked:

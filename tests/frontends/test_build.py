@@ -11,11 +11,11 @@ from support.onnx_models import make_model, node, out
 from support.site_runs import info_of, run_plain
 from tvm import relax
 
-from debugexec._frontends.build import build
-from debugexec._frontends.export import save
-from debugexec._frontends.onnx_model import load_onnx
-from debugexec._model.build_info import InputSpec, file_sha256, fingerprint, path_beside
-from debugexec._model.sites import flatten
+from debugexec._build.build import build
+from debugexec._build.export import save
+from debugexec._build.importers.onnx_model import load_onnx
+from debugexec._runtime.relax.sites import flatten
+from debugexec._types.build_info import InputSpec, file_sha256, fingerprint, path_beside
 from debugexec.errors import InputError
 
 X = np.ones((4, 4), "float32")

@@ -5,10 +5,10 @@ from support import onnx_models as models
 from support.onnx_models import make_model, node, out
 from support.site_runs import info_of, run_plain, run_with_sites
 
-from debugexec._frontends.build import build
-from debugexec._frontends.cost import node_cost
-from debugexec._model.build_info import KernelInfo
-from debugexec._model.graph import Argument
+from debugexec._build.build import build
+from debugexec._build.costs.cost import node_cost
+from debugexec._types.build_info import KernelInfo
+from debugexec._types.nodes import Argument
 
 
 def measured(built, *inputs):

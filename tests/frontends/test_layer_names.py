@@ -11,8 +11,8 @@ from support.site_runs import info_of, named_values, run_plain, run_with_sites, 
 from tvm import relax
 from tvm.relax.frontend.onnx import from_onnx, onnx_frontend
 
-from debugexec._frontends.build import build
-from debugexec._frontends.names.tracker import NameTracker
+from debugexec._build.build import build
+from debugexec._build.names.tracker import NameTracker
 
 TENSOR = relax.TensorType((4, 4), "float32")
 X = np.random.default_rng(0).standard_normal((4, 4)).astype("float32")

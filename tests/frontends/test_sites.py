@@ -1,5 +1,5 @@
-from debugexec._model.build_info import BuildInfo, Site
-from debugexec._model.sites import SiteCursor
+from debugexec._runtime.relax.sites import SiteCursor
+from debugexec._types.build_info import BuildInfo, Site
 
 FIRST, THEN, OTHERWISE, LAST, INNER = (Site("k", (name,)) for name in "abcde")
 OTHER = Site("other", ("f",))

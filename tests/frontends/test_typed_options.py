@@ -2,8 +2,8 @@ import platform
 
 import pytest
 
-from debugexec._frontends.shapes import parse_shape
-from debugexec._frontends.targets import parse_target, unused_vector_features
+from debugexec._build.shapes import parse_shape
+from debugexec._build.targets import parse_target, unused_vector_features
 from debugexec.errors import InputError
 
 X86 = "llvm -mtriple=x86_64-linux-gnu"

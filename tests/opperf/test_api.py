@@ -10,9 +10,9 @@ from support.operator_runs import observe
 from support.rpc import rpc_server  # noqa: F401
 from tvm import relax, te
 
-from debugexec._capture import conditions
-from debugexec._model.run import Bandwidth, Peak
+from debugexec._measure import conditions
 from debugexec._runtime import compat
+from debugexec._types.run import Bandwidth, Peak
 from debugexec.errors import DebugExecWarning, InputError
 from debugexec.opperf import _timing, run_performance_test
 

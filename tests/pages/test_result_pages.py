@@ -11,9 +11,9 @@ from support.cli import cli
 from support.dumps import write_dump
 
 import debugexec
-from debugexec._analysis.regression import Criteria
-from debugexec._analysis.regression_evidence import Evidence, ProcessTimes
-from debugexec._model.units import duration
+from debugexec._analysis.regression.evidence import Evidence, ProcessTimes
+from debugexec._analysis.regression.significance import Criteria
+from debugexec._base.units import duration
 from debugexec.report._comparison import Comparison
 
 

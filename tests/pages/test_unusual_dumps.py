@@ -10,12 +10,12 @@ from support import pages
 from support.dumps import write_dump
 
 import debugexec
-from debugexec._analysis.summary import Summary
-from debugexec._dump.dump import Dump
-from debugexec._model.build_info import KernelInfo
-from debugexec._model.graph import Argument, Node, TensorInfo, TensorStats
-from debugexec._model.run import Bandwidth, Conditions, Failure, Peak, Run
-from debugexec._model.timing import NodeTiming, Settings, Timing
+from debugexec._analysis.profile.summary import Summary
+from debugexec._dump.dump import Dump, contents
+from debugexec._types.build_info import KernelInfo
+from debugexec._types.nodes import Argument, Node, TensorInfo, TensorStats
+from debugexec._types.run import Bandwidth, Conditions, Failure, Peak, Run
+from debugexec._types.timing import NodeTiming, Settings, Timing
 from debugexec.report import summarize
 from debugexec.report._html import histograms, profile_page
 
@@ -30,7 +30,13 @@ NAMES = [
 
 
 def rebuilt(dump, **changes):
-    parts = {"run": dump._run, "nodes": dump.nodes, "timing": dump._timing, "load": dump._load, **changes}
+    parts = {
+        "run": contents(dump).run,
+        "nodes": dump.nodes,
+        "timing": contents(dump).timing,
+        "load": contents(dump).load,
+        **changes,
+    }
     return profile_page(Summary(Dump(dump.path, **parts)))
 
 
@@ -71,7 +77,7 @@ def test_what_is_lacking_is_explained(show, cnn_dump):
         expect(tab.locator(place)).to_contain_text(words)
     assert pages.indices(tab) == [node.index for node in bare]
 
-    crashed = replace(dump._run, complete=False, failure=Failure("It died of SIGSEGV.", dump.nodes[2]))
+    crashed = replace(contents(dump).run, complete=False, failure=Failure("It died of SIGSEGV.", dump.nodes[2]))
     tab = show(rebuilt(dump, run=crashed, nodes=dump.nodes[:2], timing=None))
     expect(tab.locator(".banner")).to_contain_text("INCOMPLETE, after 2 nodes. It died of SIGSEGV.")
     expect(tab.locator("#layers")).to_contain_text("no times")
@@ -113,7 +119,7 @@ def test_histograms_equal_numpys_and_go_to_the_slowest_nodes(tmp_path, monkeypat
 
     def load(info):
         loaded.append(info.file)
-        return dump._load(info)
+        return contents(dump).load(info)
 
     text = rebuilt(dump, load=load)
     assert loaded == ["tensors/1_0.npy", "tensors/2_0.npy"]

@@ -15,12 +15,13 @@ from tvm.relax.frontend.onnx import from_onnx
 
 import debugexec
 from debugexec import report
-from debugexec._analysis.advice import _flops_by_shape
-from debugexec._capture.plan import Selection, TimingPlan
-from debugexec._model.run import Bandwidth, Peak, Provenance
-from debugexec._model.timing import NodeTiming, Settings
+from debugexec._analysis.profile.advice import _flops_by_shape
+from debugexec._dump.dump import contents
+from debugexec._measure.plan import Selection, TimingPlan
 from debugexec._runtime.loading import load_program
-from debugexec._workflows.profile import profile_program
+from debugexec._types.run import Bandwidth, Peak, Provenance
+from debugexec._types.timing import NodeTiming, Settings
+from debugexec._workflows.profile.job import profile_program
 
 PEAK = Peak(180.0, (Bandwidth(1 << 14, 200.0), Bandwidth(1 << 20, 80.0), Bandwidth(1 << 27, 13.0)))
 SCALAR, VECTOR = 1.3, 50.0
@@ -77,8 +78,8 @@ def advice(dump, gflops=VECTOR, weather=(1,), outside_us=0.0, threads=1, peak=PE
         calls = factors * max((each.flops or _flops_by_shape(each)) / gflops / 1e3, nbytes / 1e4, 0.2)
         timings[each.index] = NodeTiming(4, calls.reshape(-1, 4).mean(axis=1), calls)
     whole = sum(timing.calls_us for timing in timings.values()) + outside_us
-    dump._timing = replace(dump._timing, nodes=timings, end_to_end_us=tuple(whole))
-    dump._run = replace(dump._run, conditions=replace(dump.conditions, threads=threads, peak=peak))
+    contents(dump).timing = replace(contents(dump).timing, nodes=timings, end_to_end_us=tuple(whole))
+    contents(dump).run = replace(contents(dump).run, conditions=replace(dump.conditions, threads=threads, peak=peak))
     return {item["kind"]: item for item in report.summarize(dump).to_dict()["advice"]}
 
 

@@ -13,9 +13,9 @@ from support.onnx_models import node
 from tvm import relax
 
 import debugexec
-from debugexec._capture.model_file import ModelFile
-from debugexec._workflows import compare as workflow
-from debugexec._workflows.compare_pair import Pairs, Side
+from debugexec._session.model_source import ModelFile
+from debugexec._workflows.compare import job as workflow
+from debugexec._workflows.compare.pair import Pairs, Side
 from debugexec.errors import InputError, KernelError
 
 pytestmark = pytest.mark.filterwarnings("ignore:No --inputs given")

@@ -8,10 +8,12 @@ import tvm
 from support import onnx_models, rpc
 
 import debugexec
-from debugexec._capture import conditions, peak, peak_kernels, peak_processor
-from debugexec._capture.peak_processor import Processor, parse_cpuinfo
-from debugexec._model.run import Bandwidth, Peak, Provenance
+from debugexec._measure import conditions
+from debugexec._measure.peak import cache as peak
+from debugexec._measure.peak import cpu, microkernels
+from debugexec._measure.peak.cpu import Processor, parse_cpuinfo
 from debugexec._runtime.loading import load_program
+from debugexec._types.run import Bandwidth, Peak, Provenance
 from debugexec.errors import DebugExecWarning, KernelError
 
 CPU = tvm.cpu()
@@ -47,10 +49,10 @@ def in_a_new_process():
 
 @pytest.mark.parametrize("suffix", ["", "_threaded"])
 def test_the_kernels_do_all_the_work_that_they_are_credited_with(suffix):
-    processor = peak_processor.identify(CPU)
-    vectors = peak_kernels.vectors_of(processor)
-    module = peak_processor.load_kernels(peak_kernels.source(vectors, True), peak_kernels.target_of(processor), CPU)
-    start = np.random.default_rng(0).uniform(1, 2, (2, 12 * peak_kernels.ROW)).astype("float32")
+    processor = cpu.identify(CPU)
+    vectors = microkernels.vectors_of(processor)
+    module = cpu.load_kernels(microkernels.source(vectors, True), microkernels.target_of(processor), CPU)
+    start = np.random.default_rng(0).uniform(1, 2, (2, 12 * microkernels.ROW)).astype("float32")
 
     def after(name, rounds, scale):
         data = tvm.runtime.tensor(start.ravel())
@@ -77,8 +79,8 @@ def test_the_kernels_do_all_the_work_that_they_are_credited_with(suffix):
 )
 def test_the_kernels_use_what_the_processor_has_and_no_more(triple, flags, present, absent):
     processor = Processor("any", 1, frozenset(flags.split()), triple=triple)
-    source = peak_kernels.source(peak_kernels.vectors_of(processor), False).split("\n@")[1]
-    assembly = peak_processor.load_kernels(f"\n@{source}", peak_kernels.target_of(processor), CPU).inspect_source("asm")
+    source = microkernels.source(microkernels.vectors_of(processor), False).split("\n@")[1]
+    assembly = cpu.load_kernels(f"\n@{source}", microkernels.target_of(processor), CPU).inspect_source("asm")
     assert present in assembly
     assert absent not in assembly
 
@@ -102,11 +104,11 @@ def test_a_profile_measures_the_peak_and_keeps_it(cache):
 
 
 def test_a_remote_processor_is_identified_and_measured_on_its_server(monkeypatch):
-    monkeypatch.setattr(peak_kernels, "_SWEEP_S", 0.01)
-    monkeypatch.setattr(peak_kernels, "_LARGEST_BYTES", (1 << 16, 1 << 16))
-    here, built = peak_processor.identify(CPU), debugexec.build(onnx_models.mlp(layers=1))
+    monkeypatch.setattr(microkernels, "_SWEEP_S", 0.01)
+    monkeypatch.setattr(microkernels, "_LARGEST_BYTES", (1 << 16, 1 << 16))
+    here, built = cpu.identify(CPU), debugexec.build(onnx_models.mlp(layers=1))
     local = conditions._unused_features(json.loads(built[0])["target"], here.flags)
-    monkeypatch.setattr(peak_processor, "_host", pytest.fail)
+    monkeypatch.setattr(cpu, "_host", pytest.fail)
     with rpc.server() as server:
         found = conditions.gather(load_program(*built, server.connect().cpu()), Provenance(), "none")
         assert (found.processor, found.cores, found.unused_vector_features) == (here.name, here.cores, local)
@@ -131,8 +133,8 @@ def test_each_thread_count_and_processor_has_its_own(answers, monkeypatch):
     assert in_a_new_process() == 1
     monkeypatch.setattr(peak.devices, "thread_count", lambda _: 977)
     assert in_a_new_process() == 2
-    other = replace(peak_processor.identify(CPU), name="another")
-    monkeypatch.setattr(peak_processor, "_host", lambda: other)
+    other = replace(cpu.identify(CPU), name="another")
+    monkeypatch.setattr(cpu, "_host", lambda: other)
     assert in_a_new_process() == 3
 
 

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from debugexec._analysis import regression
-from debugexec._analysis.regression import Criteria
-from debugexec._analysis.regression_evidence import Evidence, ProcessTimes
-from debugexec._analysis.regression_units import match
-from debugexec._model.graph import Node, TensorInfo
-from debugexec._workflows import compare as workflow
+from debugexec._analysis.regression import significance
+from debugexec._analysis.regression.evidence import Evidence, ProcessTimes
+from debugexec._analysis.regression.pairing import match
+from debugexec._analysis.regression.significance import Criteria
+from debugexec._types.nodes import Node, TensorInfo
+from debugexec._workflows.compare import job as workflow
 from debugexec.errors import InputError
 from debugexec.report._comparison import Comparison
 
@@ -43,19 +43,21 @@ def comparison(called_a, times_a, called_b, times_b, noise=0.002):
 @pytest.mark.parametrize("freedom", [1, 2, 3, 9, 10, 19, 29, 999])
 def test_the_t_distribution_is_scipys(freedom):
     for t in (-40, -2.5, 0, 0.3, 1.8, 5, 12, 1e13):
-        assert regression.t_tail(t, freedom) == pytest.approx(stats.t.sf(t, freedom), rel=1e-7, abs=1e-13)
+        assert significance.t_tail(t, freedom) == pytest.approx(stats.t.sf(t, freedom), rel=1e-7, abs=1e-13)
     for probability in (0.5, 0.95, 0.975, 0.9999):
-        assert regression.t_quantile(probability, freedom) == pytest.approx(stats.t.ppf(probability, freedom), abs=1e-6)
+        assert significance.t_quantile(probability, freedom) == pytest.approx(
+            stats.t.ppf(probability, freedom), abs=1e-6
+        )
 
 
 def test_holm_by_hand():
-    assert regression.holm([0.04, 0.01, 0.03, 0.005, 0.9]) == pytest.approx([0.09, 0.04, 0.09, 0.025, 0.9])
+    assert significance.holm([0.04, 0.01, 0.03, 0.005, 0.9]) == pytest.approx([0.09, 0.04, 0.09, 0.025, 0.9])
 
 
 def test_one_node_is_scipys_paired_test_against_the_minimum_effect():
     rng = np.random.default_rng(1)
     a, b = 100 * np.exp(rng.normal(0, 0.05, (10, 1))), 112 * np.exp(rng.normal(0, 0.05, (10, 1)))
-    (found,) = regression.judge(a, b, Criteria())
+    (found,) = significance.judge(a, b, Criteria())
     logs = np.log(b / a)[:, 0]
     assert found.p_value == pytest.approx(stats.ttest_1samp(logs, math.log(1.05), alternative="greater").pvalue)
     assert (found.low, found.high) == pytest.approx(np.exp(stats.ttest_1samp(logs, 0).confidence_interval(0.95)))

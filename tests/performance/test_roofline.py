@@ -1,8 +1,8 @@
 import pytest
 
-from debugexec._analysis import memory, roofline
-from debugexec._model.graph import Argument, Node, TensorInfo
-from debugexec._model.run import Bandwidth, Peak
+from debugexec._analysis.profile import memory, roofline
+from debugexec._types.nodes import Argument, Node, TensorInfo
+from debugexec._types.run import Bandwidth, Peak
 
 PEAK = Peak(100.0, (Bandwidth(1000, 200.0), Bandwidth(10_000, 50.0), Bandwidth(100_000, 10.0)))
 

@@ -7,7 +7,7 @@ import pytest
 from support import rpc
 from support.cli import cli
 
-from debugexec._runtime.connection import RemoteSpec, connect, label
+from debugexec._runtime.remote.connection import RemoteSpec, connect, label
 from debugexec.errors import DeviceError
 
 

@@ -10,8 +10,8 @@ from support import onnx_models, relax_models, rpc
 from support.cli import cli
 
 import debugexec
-from debugexec._capture import farm
-from debugexec._capture.farm_worker import Capture, TimeNode
+from debugexec._workflows.profile import farm
+from debugexec._workflows.profile.farm_worker import Capture, TimeNode
 
 LENGTH = 12
 

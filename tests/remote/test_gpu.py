@@ -7,7 +7,7 @@ from support import onnx_models
 from support.cli import cli
 
 import debugexec
-from debugexec._runtime import vm_layout
+from debugexec._runtime.relax import vm_layout
 from debugexec.debug_executor import create
 from debugexec.errors import DeviceError
 

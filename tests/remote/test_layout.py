@@ -5,7 +5,8 @@ import pytest
 import tvm
 from support import remote_models
 
-from debugexec._runtime import compat, vm_layout
+from debugexec._runtime import compat
+from debugexec._runtime.relax import vm_layout
 
 AARCH64 = {"kind": "llvm", "mtriple": "aarch64-linux-gnu"}
 

@@ -18,10 +18,10 @@ from support.graphs import Graph, kernels, values
 
 import debugexec
 from debugexec import graph_executor, report
-from debugexec._model.build_info import InputSpec
 from debugexec._runtime.inputs import Inputs
+from debugexec._types.build_info import InputSpec
 from debugexec.errors import DebugExecError
-from debugexec.report import _tensors
+from debugexec.report import _tensor_listing
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 500))
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "format-1"
@@ -111,11 +111,11 @@ def use_fully(folder, original):
     for by in ("node", "kernel", "layer"):
         summary = report.summarize(dump, by=by)
         summary.table(), summary.csv(), json.loads(summary.json())
-    summary.markdown(), summary.html(), summary.trace(), dump._repr_html_(), _tensors.listing(dump)
+    summary.markdown(), summary.html(), summary.trace(), dump._repr_html_(), _tensor_listing.listing(dump)
     with contextlib.suppress(DebugExecError):
         debugexec.diff(original, dump).table()
     for node in dump.nodes:
-        _tensors.detail(dump, node)
+        _tensor_listing.detail(dump, node)
 
 
 @pytest.mark.parametrize("classic", [False, True])

@@ -3,9 +3,9 @@
 import numpy as np
 
 from debugexec._dump.writer import RunWriter
-from debugexec._model.graph import Argument, Node, TensorInfo
-from debugexec._model.run import Conditions, Run
-from debugexec._model.timing import NodeTiming, Settings, Timing
+from debugexec._types.nodes import Argument, Node, TensorInfo
+from debugexec._types.run import Conditions, Run
+from debugexec._types.timing import NodeTiming, Settings, Timing
 
 
 def write_dump(root, nodes, *, repeat=1, end_to_end=(), inputs=None, mode="graph", **conditions):

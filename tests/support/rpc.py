@@ -82,7 +82,7 @@ class Service:
 
     def connect(self, key=""):
         """A server has one session at a time: drop this, and all that came from it, before the next."""
-        from debugexec._runtime.connection import RemoteSpec, connect
+        from debugexec._runtime.remote.connection import RemoteSpec, connect
 
         return connect(RemoteSpec(rpc=self.address, key=key))
 

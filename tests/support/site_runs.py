@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import tvm
 
-from debugexec._model.build_info import BuildInfo, Site
-from debugexec._model.graph import Argument
-from debugexec._model.sites import SiteCursor
+from debugexec._runtime.relax.sites import SiteCursor
+from debugexec._types.build_info import BuildInfo, Site
+from debugexec._types.nodes import Argument
 
 
 class Call(NamedTuple):

@@ -12,7 +12,7 @@ from tvm import relax
 import debugexec
 from debugexec import graph_executor, report
 from debugexec._runtime.program import Program
-from debugexec._workflows import timeline as timeline_module
+from debugexec._workflows.timeline import timeline as timeline_module
 from debugexec.errors import InputError, KernelError
 
 X = np.array([1, -2, 3, -4], "float32")

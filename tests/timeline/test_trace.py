@@ -10,7 +10,8 @@ from support.dumps import write_dump
 
 import debugexec
 from debugexec import graph_executor, report
-from debugexec._model.timing import Span
+from debugexec._dump.dump import contents
+from debugexec._types.timing import Span
 from debugexec.errors import DumpError
 from debugexec.report import _trace
 
@@ -24,7 +25,7 @@ NODES = [
 
 def trace_of(root, starts=(), **options):
     dump = debugexec.open_dump(write_dump(root, NODES, **options))
-    dump._timing = replace(dump._timing, pass_starts_us=starts)
+    contents(dump).timing = replace(contents(dump).timing, pass_starts_us=starts)
     return report.summarize(dump).trace()
 
 
@@ -69,15 +70,17 @@ def test_a_real_profile_shows_a_bounded_number_of_passes(tmp_path):
     assert [each.name for each in nodes] == [node.name for node in dump.nodes] * 20
     first = nodes[:: len(dump.nodes)]
     np.testing.assert_allclose([(each.end - each.start) / 1e3 for each in first], dump.samples(0)[:20], atol=0.002)
-    np.testing.assert_allclose([each.start / 1e3 for each in first], dump._timing.pass_starts_us[:20], atol=0.002)
+    np.testing.assert_allclose(
+        [each.start / 1e3 for each in first], contents(dump).timing.pass_starts_us[:20], atol=0.002
+    )
 
 
 def test_no_timing_or_an_impossible_span_is_an_error(tmp_path):
     dump = debugexec.open_dump(write_dump(tmp_path, NODES))
-    dump._timing = None
+    contents(dump).timing = None
     with pytest.raises(DumpError, match="no timing"):
         report.summarize(dump).trace()
-    dump._spans = (Span("load", 5, -1),)
+    contents(dump).spans = (Span("load", 5, -1),)
     with pytest.raises(DumpError, match="impossible time"):
         report.summarize(dump).trace()
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from support.site_runs import info_of, named_values, run_plain, run_with_sites, stock_build
 
-from debugexec._frontends.build import build
-from debugexec._frontends.torch_program import load_program
+from debugexec._build.build import build
+from debugexec._build.importers.torch_program import load_program
 from debugexec.errors import InputError
 
 torch = pytest.importorskip("torch")

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from debugexec._analysis.statistics import Distribution
 from debugexec._dump import values
 from debugexec._dump.dump import Dump
-from debugexec._model.graph import Node
-from debugexec._model.timing import Samples
+from debugexec._types.nodes import Node
+from debugexec._types.timing import Samples
 from debugexec.errors import DumpError
 
 BINS = 32

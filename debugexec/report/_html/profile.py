@@ -3,13 +3,14 @@
 from pathlib import PureWindowsPath
 from typing import Any
 
-from debugexec._analysis import layers, rollup
-from debugexec._analysis.rows import NodeRow
+from debugexec._analysis import layers
+from debugexec._analysis.profile import rollup
+from debugexec._analysis.profile.rows import NodeRow
+from debugexec._analysis.profile.summary import Summary
 from debugexec._analysis.statistics import SAMPLES_NEEDED
-from debugexec._analysis.summary import Summary
-from debugexec._model import dtypes
-from debugexec._model.graph import Argument, Node
-from debugexec._model.messages import counted
+from debugexec._base import dtypes
+from debugexec._base.messages import counted
+from debugexec._types.nodes import Argument, Node
 from debugexec.report import _data, _prose
 from debugexec.report._html import histograms, page
 from debugexec.report._view import Record, View

@@ -1,0 +1,1 @@
+"""Whether values agree, and where they first do not."""

@@ -1,0 +1,235 @@
+"""How far one tensor is from another, and how far it may be."""
+
+import math
+import numbers
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from debugexec._base import dtypes
+from debugexec.errors import InputError
+
+Array = NDArray[Any]
+_CHUNK = 1 << 16
+# Attention masks hold the lowest float32, which float16 models clamp to -10,000 or below.
+MASK, _NARROW_MASK = 1e30, 9e3
+
+
+class Precision(NamedTuple):
+    epsilon: float
+    rtol: float
+    atol: float
+
+
+_PRECISIONS = {
+    "float64": Precision(2.0**-52, 1e-7, 1e-8),
+    "float32": Precision(2.0**-23, 1e-3, 1e-4),
+    "float16": Precision(2.0**-10, 1e-2, 1e-2),
+    "bfloat16": Precision(2.0**-7, 5e-2, 5e-2),
+}
+_NARROWER = Precision(2.0**-3, 0.25, 0.25)
+_EXACT = Precision(0, 0, 0)
+# A framework's own sigmoid or erf is off by about this much, however small the result. It computes narrower types in
+# float32 too, and a floor in their last place would hide all of a softmax.
+_LEAST_ATOL = 4 * _PRECISIONS["float32"].epsilon
+
+
+def precision(dtype: str) -> Precision:
+    try:
+        element = dtypes.split(dtype)[0]
+    except ValueError:  # a dump's reader leaves the dtypes of arguments unchecked, as it loads none of them
+        return _EXACT
+    element = {"complex64": "float32", "complex128": "float64"}.get(element, element)
+    return _PRECISIONS.get(element, _NARROWER if dtypes.is_float(element) else _EXACT)
+
+
+def coarsest(names: Iterable[str]) -> str:
+    return max(names, key=precision)
+
+
+class Limits(NamedTuple):
+    rtol: float
+    atol: float
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """An element agrees within `atol + rtol * |expected|`. None follows the dtype; integers must be equal."""
+
+    rtol: float | None = None
+    atol: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value is not None and not (isinstance(value, numbers.Real) and 0 <= float(value) < math.inf):
+                raise InputError(f"{name} must be a number from 0 up, not {value!r}.")
+
+    @property
+    def is_default(self) -> bool:
+        return self.rtol is None and self.atol is None
+
+    def limits(self, dtype: str, scale: float = 1.0) -> Limits:
+        """The default `atol` is for values near 1, and follows `scale`, so that small tensors hide nothing."""
+        default = precision(dtype)
+        atol = max(default.atol * scale, min(4 * default.epsilon, _LEAST_ATOL))
+        return Limits(
+            default.rtol if self.rtol is None else float(self.rtol), atol if self.atol is None else float(self.atol)
+        )
+
+
+@dataclass(frozen=True)
+class Element:
+    index: tuple[int, ...]
+    actual: float | int | str
+    """NaN and Inf are text, as JSON has neither."""
+    expected: float | int | str
+
+
+@dataclass(frozen=True)
+class Errors:
+    """The error figures are over the elements that are finite on both sides."""
+
+    elements: int
+    mismatched: int
+    max_abs_error: float | None = None
+    cosine: float | None = None
+    sqnr_db: float | None = None
+    """None where there is no noise, or no signal."""
+    worst: Element | None = None
+    nan: int = 0
+    inf: int = 0
+    expected_nan: int = 0
+    expected_inf: int = 0
+    nonfinite_mismatched: int = 0
+    rtol: float = 0.0
+    atol: float = 0.0
+    shapes: tuple[tuple[int, ...], tuple[int, ...]] | None = None
+    """The actual and the expected shape, where they cannot be compared."""
+
+    @property
+    def agrees(self) -> bool:
+        return not self.mismatched and self.shapes is None
+
+
+def magnitude(array: Array) -> tuple[float, float]:
+    """The largest size and the root mean square of the values that are finite and no mask."""
+    peak, squares, count = 0.0, 0.0, 0
+    with np.errstate(all="ignore"):
+        for chunk in _chunks(array):
+            sizes = np.abs(_widened(chunk))
+            sizes = sizes[sizes < MASK]
+            peak, squares, count = max(peak, float(sizes.max(initial=0))), squares + _dot(sizes), count + sizes.size
+    return peak, math.sqrt(squares / max(count, 1))
+
+
+def mismatches(actual: Array, expected: Array, limits: Limits) -> NDArray[np.bool_]:
+    """Flat: which elements disagree."""
+    with np.errstate(all="ignore"):
+        pairs = zip(_chunks(actual), _chunks(expected), strict=True)
+        return np.concatenate([np.zeros(0, bool), *(_Chunk(*pair, limits).wrong for pair in pairs)])
+
+
+def measure(actual: Array, expected: Array, limits: Limits, *, same_shape: bool = False) -> Errors:
+    """Unless `same_shape`, the two may differ by a reshape."""
+    if actual.size != expected.size or (same_shape and actual.shape != expected.shape):
+        return Errors(expected.size, expected.size, shapes=(actual.shape, expected.shape))
+    counts, sums = np.zeros(6, np.int64), np.zeros(4)
+    largest, worst, position = 0.0, (False, 0.0), None
+    with np.errstate(all="ignore"):
+        for number, pair in enumerate(zip(_chunks(actual), _chunks(expected), strict=True)):
+            chunk = _Chunk(*pair, limits)
+            counts += np.array(chunk.counts)
+            sums += chunk.sums()
+            largest = max(largest, float(chunk.error.max()))
+            rank, offset = chunk.worst()
+            if rank > worst:
+                worst, position = rank, number * _CHUNK + offset
+        signal, energy, product, noise = sums
+        cosine, sqnr = product / (np.sqrt(signal) * np.sqrt(energy)), 10 * np.log10(signal / noise)
+    element = None
+    if position is not None:
+        index = tuple(map(int, np.unravel_index(position, expected.shape)))
+        element = Element(index, _plain(actual.flat[position]), _plain(expected.flat[position]))
+    wrong, nan, inf, expected_nan, expected_inf, nonfinite = map(int, counts)
+    nothing_finite = 0 < expected.size == max(nan + inf, expected_nan + expected_inf)
+    return Errors(
+        expected.size,
+        wrong,
+        None if nothing_finite else _finite(largest),
+        _finite(np.clip(cosine, -1, 1)),
+        _finite(sqnr),
+        element,
+        nan,
+        inf,
+        expected_nan,
+        expected_inf,
+        nonfinite,
+        *((0.0, 0.0) if _are_integers(actual, expected) else limits),
+    )
+
+
+class _Chunk:
+    def __init__(self, actual: Array, expected: Array, limits: Limits) -> None:
+        found, wanted = _widened(actual), _widened(expected)
+        error, size = np.abs(found - wanted), np.abs(wanted)
+        exact = _are_integers(actual, expected)  # float64 cannot tell large ones apart
+        wrong = actual != expected if exact else error > limits.atol + limits.rtol * size
+        self.unlike: Array | None = None
+        special = [0] * 5
+        if not (error.max() < _NARROW_MASK and size.max() < MASK):
+            finite = np.isfinite(found) & np.isfinite(wanted)
+            alike = (found == wanted) | (np.isnan(found) & np.isnan(wanted))
+            masks = np.zeros(size.shape, bool)
+            if actual.dtype != expected.dtype:
+                sizes = np.sort([np.abs(found), size], axis=0)
+                masks = (sizes[1] >= MASK) & (sizes[0] >= _NARROW_MASK) & (np.sign(found) == np.sign(wanted))
+                masks &= (np.abs(found) if actual.itemsize > expected.itemsize else size) >= MASK
+            self.unlike = ~finite & ~alike & ~masks
+            wrong = (wrong & finite & ~masks) | self.unlike
+            flags = (np.isnan(found), np.isinf(found), np.isnan(wanted), np.isinf(wanted), self.unlike)
+            special = [int(np.count_nonzero(flag)) for flag in flags]
+            counted = finite & ~masks & ((size < MASK) | wrong)
+            found, wanted, error = (np.where(counted, values, 0) for values in (found, wanted, error))
+        self.found, self.wanted, self.error, self.wrong = found, wanted, error, wrong
+        self.counts = [np.count_nonzero(wrong), *special]
+
+    def sums(self) -> list[float]:
+        return [_dot(self.wanted), _dot(self.found), _dot(self.wanted, self.found), _dot(self.error)]
+
+    def worst(self) -> tuple[tuple[bool, float], int]:
+        """A NaN or an Inf that should not be, else the largest error, among the wrong elements if there are any."""
+        if self.unlike is not None and self.unlike.any():
+            return (True, math.inf), int(self.unlike.argmax())
+        offset = int((np.where(self.wrong, self.error, -1) if self.counts[0] else self.error).argmax())
+        return (bool(self.counts[0]), float(self.error[offset])), offset
+
+
+def _chunks(array: Array) -> Iterator[Array]:
+    flat = array.reshape(-1)
+    return (flat[start : start + _CHUNK] for start in range(0, flat.size, _CHUNK))
+
+
+def _widened(chunk: Array) -> Array:
+    return chunk.astype(np.complex128 if chunk.dtype.kind == "c" else np.float64)
+
+
+def _dot(left: Array, right: Array | None = None) -> float:
+    # BLAS would wake its threads for every chunk.
+    return float(np.einsum("i,i", left.conj(), left if right is None else right).real)
+
+
+def _are_integers(*arrays: Array) -> bool:
+    return all(array.dtype.kind in "iub" or "int" in array.dtype.name for array in arrays)
+
+
+def _finite(value: Any) -> float | None:
+    return float(value) if math.isfinite(value) else None
+
+
+def _plain(value: Any) -> float | int | str:
+    if _are_integers(value):
+        return int(value)
+    return float(value) if value.dtype.kind != "c" and math.isfinite(value) else str(value)

@@ -1,0 +1,92 @@
+"""What `check` and `diff` find, as plain data."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from debugexec._analysis.numerics.closeness import Errors
+from debugexec._types.nodes import Node
+
+Status = Literal["match", "rounding", "inherited", "diverged", "statistics_match", "not_compared"]
+"""`rounding` and `inherited` nodes differ in the run, but are right when given the reference's inputs."""
+Cause = Literal["operator", "context", "fusion", "build", "unknown"]
+COMPARED = ("match", "rounding", "inherited", "diverged")
+
+
+@dataclass(frozen=True)
+class NodeResult:
+    node: Node
+    status: Status = "not_compared"
+    tensor: str | None = None
+    """The source model's name for the output that the figures describe: the node's worst."""
+    errors: Errors | None = None
+    reason: str | None = None
+    """Why there are no figures."""
+    details: dict[str, Any] = field(default_factory=dict)
+    """What only `check`, or only `diff`, knows of a node."""
+
+
+@dataclass(frozen=True)
+class Divergence:
+    index: int | None
+    """The node's index; None for a model output that no kernel computes."""
+    name: str
+    layers: tuple[str, ...]
+    tensor: str | None = None
+    errors: Errors | None = None
+    explanation: str = ""
+    layer: str | None = None
+    """From `check`: the one source node at fault, where that could be told."""
+    op: str | None = None
+    cause: Cause | None = None
+    """The layer is wrong alone (`operator`), only among its neighbours (`context`), only when fused (`fusion`),
+    or only in a build that could not be repeated (`build`)."""
+    reproducer: str | None = None
+    """The file of the smallest model that shows the fault."""
+    index_b: int | None = None
+    """From `diff`: the node's index in the second dump."""
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A condition that two runs do not share."""
+
+    name: str
+    a: str
+    b: str
+
+
+@dataclass(frozen=True)
+class Findings:
+    kind: Literal["check", "diff"]
+    expected: str
+    """What the values are held against: the source framework, or the first dump."""
+    actual: str
+    nodes: list[NodeResult]
+    first_divergence: Divergence | None = None
+    differences: tuple[Difference, ...] = ()
+    doubts: tuple[str, ...] = ()
+    """Why finding no divergence would prove nothing."""
+    notes: tuple[str, ...] = ()
+    details: dict[str, Any] = field(default_factory=dict)
+
+    def count(self, *statuses: str) -> int:
+        return sum(result.status in statuses for result in self.nodes)
+
+    @property
+    def outcome(self) -> Literal["diverged", "agrees", "inconclusive"]:
+        if self.first_divergence:
+            return "diverged"
+        return "agrees" if self.count(*COMPARED) and not self.doubts else "inconclusive"
+
+
+def severity(errors: Errors) -> tuple[bool, bool, float]:
+    """Sorts the worst last: by disagreement, then by NaN, Inf or shape, then by relative error."""
+    unmeasured = float("inf") if errors.max_abs_error else float("-inf")
+    broken = bool(errors.shapes or errors.nonfinite_mismatched)
+    return not errors.agrees, broken, unmeasured if errors.sqnr_db is None else -errors.sqnr_db
+
+
+def ranked(nodes: list[NodeResult]) -> list[NodeResult]:
+    """The nodes that have any error, the largest relative error first."""
+    keyed = [(severity(r.errors)[1:], r) for r in nodes if r.errors and (r.errors.worst or r.errors.shapes)]
+    return [result for _, result in sorted(keyed, key=lambda item: item[0], reverse=True)]

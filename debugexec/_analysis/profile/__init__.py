@@ -1,0 +1,1 @@
+"""Where one run's time and memory go, and what to do about it."""

@@ -1,0 +1,261 @@
+"""What to do about a profile. Each rule speaks only where the dump holds its evidence."""
+
+import itertools
+import math
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from debugexec._analysis.profile.rows import NodeRow
+from debugexec._analysis.profile.summary import Summary
+from debugexec._base.messages import counted
+from debugexec._base.units import duration, figure
+from debugexec._types.nodes import Node
+
+# Below this, a model's time is call overhead, and no schedule or target changes it.
+_SHORTEST_KERNEL_US = 20
+_WORTH_A_THREAD_US = 200
+_WORTH_A_THREAD_FLOPS = 1 << 19
+# One chain of scalar additions, each waiting for the last, stays below this on any processor.
+_SCALAR_GFLOPS = 4
+# For libraries that come without a description, TVM's kernel names are the evidence.
+_LAYOUT_NAME = re.compile(
+    r"(tvmgen_\w+?_)?(fused?_)?((transpose|layout_transform|reshape|concatenate|split|strided_slice|"
+    r"expand_dims|squeeze|broadcast_to|(nn_)?pad|__copy)\d*_?)+\d*"
+)
+_CONTRACTION_NAME = re.compile(r"(?:fused_)?(matmul|conv[123]d)\d*(?:$|_(?!transpose))")
+_ELEMENTWISE_NAME = re.compile(r"(tir_)?(add|subtract|multiply|divide|relu|sigmoid|tanh|erf|exp|sqrt|power)\d*")
+
+
+@dataclass(frozen=True)
+class Advice:
+    kind: str
+    at_stake_us: float
+    """The time of the nodes that it concerns; at best, most of it can be saved."""
+    evidence: str
+    action: str
+
+
+def advise(summary: Summary) -> list[Advice]:
+    if not summary.total_us:
+        return []
+    found = [advice for rule in _RULES if (advice := rule(summary))]
+    return sorted(found, key=lambda advice: -advice.at_stake_us)
+
+
+def _kind(summary: Summary, row: NodeRow) -> str:
+    kernel = row.node.kernel
+    if kernel in summary.kernels:
+        return summary.kernels[kernel].kind
+    if _LAYOUT_NAME.fullmatch(kernel[:200]):
+        return "layout"
+    return "elementwise" if _ELEMENTWISE_NAME.fullmatch(kernel) else "other"
+
+
+def _time(rows: list[NodeRow]) -> float:
+    return sum(row.mean_us for row in rows)
+
+
+def _portion(summary: Summary, rows: list[NodeRow], noun: str) -> str:
+    return f"{summary.share(_time(rows)):.0f}% of the time is in {counted(len(rows), noun)}"
+
+
+def _lasts(row: NodeRow, microseconds: float) -> bool:
+    """By the median, so that one slow call does not make a kernel hot."""
+    return row.time is not None and row.time.p50_us >= microseconds
+
+
+def _contractions(summary: Summary) -> list[NodeRow]:
+    if not summary.kernels:
+        return []
+    return [row for row in summary.timed if _lasts(row, _SHORTEST_KERNEL_US) and _kind(summary, row) == "contraction"]
+
+
+def _unscheduled(summary: Summary) -> Advice | None:
+    rows = [
+        row
+        for row in _contractions(summary)
+        if summary.kernels[row.node.kernel].scheduled is False and (row.roofline.percent_of_peak or 0) < 30
+    ]
+    if summary.share(_time(rows)) < 15:
+        return None
+    evidence = _portion(summary, rows, "unscheduled matmul or convolution node")
+    if all(row.node.flops for row in rows):
+        evidence += f", at {figure(sum(row.node.flops or 0 for row in rows) / _time(rows) / 1e3)} GFLOP/s"
+        if peak := summary.run.conditions.peak:
+            evidence += f" of a possible {figure(peak.gflops)}"
+    action = "Build with --schedule reorder (schedule='reorder'), which lets their loops vectorise, or tune them."
+    return Advice("unscheduled", _time(rows), evidence + ".", action)
+
+
+def _flops_by_shape(node: Node) -> int:
+    """Of a float32 matmul or convolution that is known only by its name; 0 where the shapes are not such a kernel's."""
+    named = _CONTRACTION_NAME.match(node.kernel)
+    shapes = [arg.shape for arg in node.args if arg.shape and arg.role != "output"]
+    if not named or len(shapes) < 2 or [info.dtype for info in node.outputs] != ["float32"]:
+        return 0
+    (data, weight), result = shapes[:2], node.outputs[0].shape
+    if named[1] == "matmul":
+        summed = data[-1] if data[-1] == weight[-2:][0] else 0
+    else:
+        summed = math.prod(weight[1:]) if len(weight) == len(result) > 2 and weight[0] == result[1] else 0
+    return 2 * summed * math.prod(result)
+
+
+def _scalar_speed(summary: Summary) -> Advice | None:
+    """Without a description the loops cannot be seen, but their speed can. A remote device may simply be slow."""
+    conditions = summary.run.conditions
+    if summary.kernels or conditions.kind != "relax" or conditions.remote or conditions.device != "cpu:0":
+        return None
+    rows = [
+        row
+        for row in summary.timed
+        # By the fastest call, which a busy machine slows the least.
+        if row.time and _lasts(row, _SHORTEST_KERNEL_US)
+        if 0 < _flops_by_shape(row.node) < _SCALAR_GFLOPS * 1e3 * row.time.min_us
+    ]
+    # A matrix times a vector waits for memory, however well it is scheduled.
+    rows = [row for row in rows if _flops_by_shape(row.node) >= 4 * _largest_argument(row.node)]
+    if summary.share(_time(rows)) < 15:
+        return None
+    gflops = sum(_flops_by_shape(row.node) for row in rows) / _time(rows) / 1e3
+    evidence = (
+        f"{_portion(summary, rows, 'matmul or convolution node')}, at {figure(gflops)} GFLOP/s by their shapes, "
+        "which is the speed of unscheduled scalar loops."
+    )
+    action = "Build with debugexec build --target native --schedule reorder, which vectorises them, or tune them."
+    return Advice("unscheduled", _time(rows), evidence, action)
+
+
+def _largest_argument(node: Node) -> int:
+    return max(math.prod(arg.shape) for arg in node.args if arg.shape)
+
+
+def _single_thread(summary: Summary) -> Advice | None:
+    threads = summary.run.conditions.threads or 1
+    if threads < 2:
+        return None
+    rows = [
+        row
+        for row in _contractions(summary)
+        if _lasts(row, _WORTH_A_THREAD_US)
+        and (row.node.flops or math.inf) >= _WORTH_A_THREAD_FLOPS
+        and summary.kernels[row.node.kernel].parallel is False
+    ]
+    if summary.share(_time(rows)) < 25:
+        return None
+    evidence = f"{_portion(summary, rows, 'node')} with no parallel loop, so 1 of {threads} threads works."
+    action = "Build with --schedule parallel (schedule='parallel')."
+    return Advice("single-thread", _time(rows) * (1 - 1 / threads), evidence, action)
+
+
+def _vector_instructions(summary: Summary) -> Advice | None:
+    unused, rows = summary.run.conditions.unused_vector_features, _contractions(summary)
+    if not unused or summary.share(_time(rows)) < 15:
+        return None
+    portion = _portion(summary, rows, "matmul or convolution node")
+    evidence = f"The target does not use this processor's {', '.join(unused)}, and {portion}."
+    action = "Build with --target native, or with the -mcpu of the machine that will run the model."
+    # Twice the lanes at the least, so half the time at the least.
+    return Advice("vector-instructions", _time(rows) / 2, evidence, action)
+
+
+def _unfused(summary: Summary) -> Advice | None:
+    conditions = summary.run.conditions
+    if conditions.fused or conditions.kind != "relax":
+        return None
+    if conditions.fused is None and any(row.node.kernel.startswith("fused") for row in summary.rows):
+        return None
+    producers = [row.node.producers for row in summary.rows]
+    read_once = {index for index, count in Counter(itertools.chain(*producers)).items() if count == 1}
+    rows = [
+        row
+        for row, own in zip(summary.rows, producers, strict=True)
+        if row.time and _kind(summary, row) == "elementwise" and not read_once.isdisjoint(own)
+    ]
+    if len(rows) < 2 or summary.share(_time(rows)) < 1:
+        return None
+    evidence = f"The build is unfused: {_portion(summary, rows, 'elementwise node')} that could join a producer."
+    action = "Build with debugexec build, or pass relax_pipeline=relax.get_default_pipeline(target) to tvm.compile."
+    return Advice("unfused", _time(rows), evidence, action)
+
+
+def _layout(summary: Summary) -> Advice | None:
+    rows = [row for row in summary.timed if _lasts(row, _SHORTEST_KERNEL_US) and _kind(summary, row) == "layout"]
+    if summary.share(_time(rows)) < 30:
+        return None
+    worst = max(rows, key=lambda row: row.mean_us).node
+    evidence = f"{_portion(summary, rows, 'node')} that only move data; the slowest is node {worst.index}."
+    action = "Keep one layout from input to output, and bind weights as constants so that their transposes fold."
+    return Advice("layout", _time(rows), evidence, action)
+
+
+def _outside_kernels(summary: Summary) -> Advice | None:
+    gap, whole = summary.gap_us, summary.end_to_end
+    if gap is None or whole is None or summary.timing is None:
+        return None
+    # By the fastest run, so that slow ones are no evidence. Nodes timed alone are up to a fifth faster anyway.
+    least_gap = whole.min_us - sum(row.time.p50_us for row in summary.timed if row.time)
+    least = 0.25 if summary.timing.mode == "graph" else 0.5
+    if min(gap, least_gap) < max(least * whole.min_us, _SHORTEST_KERNEL_US):
+        return None
+    evidence = (
+        f"{100 * gap / whole.mean_us:.0f}% of the end-to-end time ({duration(gap)}) is outside "
+        f"the {counted(len(summary.rows), 'kernel call')}."
+    )
+    action = "Fuse, give static shapes, or batch more work into a run, so that the runtime has less to do."
+    return Advice("outside-kernels", gap, evidence, action)
+
+
+def _noise(summary: Summary) -> Advice | None:
+    repeats = [row.timing.repeats_us for row in summary.timed if row.timing]
+    if summary.total_us < 10 * _SHORTEST_KERNEL_US:
+        return None
+    action = "Close other programs, raise --repeat, and trust p50 over the mean."
+    excess = summary.total_us - sum(row.time.p50_us for row in summary.timed if row.time)
+    # A shared machine's clock wanders by a fifth either way, which moves all nodes alike and misleads nobody.
+    if summary.share(excess) >= 25:
+        evidence = f"The measurement was noisy: slow outliers make up {summary.share(excess):.0f}% of the node sum."
+        return Advice("noisy", excess, evidence, action)
+    if len(repeats[0]) < 3 or len(set(map(len, repeats))) > 1:
+        return None
+    sums = np.sort(np.sum(repeats, axis=0))
+    low, high = np.interp([0.1, 0.9], np.linspace(0, 1, len(sums)), sums)  # np.percentile is slow to import
+    if high < 2 * low:
+        return None
+    evidence = f"The measurement was noisy: the node sum went from {duration(low)} to {duration(high)} between repeats."
+    return Advice("noisy", float(high - low), evidence, action)
+
+
+def _peak_beaten(summary: Summary) -> Advice | None:
+    rows = [
+        row
+        for row in summary.timed
+        if (row.roofline.percent_of_peak or 0) > 125 and _lasts(row, _SHORTEST_KERNEL_US)
+        # The peak is of float32, and narrower types may have faster instructions.
+        if row.roofline.bound == "memory" or all(arg.dtype == "float32" for arg in row.node.args if arg.shape)
+    ]
+    if not rows:
+        return None
+    best = max(rows, key=lambda row: row.roofline.percent_of_peak or 0)
+    evidence = (
+        f"Node {best.node.index} ran at {best.roofline.percent_of_peak:.0f}% of the device's peak. Either that was "
+        "measured on a busy machine and every share of it is too high, or the compiler removed some of the node's work."
+    )
+    return Advice("peak-beaten", 0.0, evidence, "Profile again with DEBUGEXEC_PEAK=refresh.")
+
+
+_RULES: tuple[Callable[[Summary], Advice | None], ...] = (
+    _unscheduled,
+    _scalar_speed,
+    _single_thread,
+    _vector_instructions,
+    _unfused,
+    _layout,
+    _outside_kernels,
+    _noise,
+    _peak_beaten,
+)

@@ -1,0 +1,54 @@
+"""Several runs of one model as one, with their samples pooled."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from debugexec._dump.dump import Dump, contents
+from debugexec._types.timing import NodeTiming, Timing
+from debugexec.errors import DumpError
+
+
+def merge_runs(dumps: Sequence[Dump]) -> Dump:
+    """Tensors and conditions are the last run's."""
+    latest = dumps[-1]
+    if len(dumps) == 1:
+        return latest
+    timings = [contents(dump).timing for dump in dumps if contents(dump).timing]
+    expected = _identity(latest)
+    for dump in dumps:
+        if contents(dump).timing is None:
+            raise DumpError(f"{dump.path} has no timing, so it cannot be pooled. Leave it out.")
+        differing = [name for name, value in _identity(dump).items() if value != expected[name]]
+        if differing:
+            raise DumpError(
+                f"{dump.path} and {latest.path} differ in {', '.join(differing)}, so their samples cannot be "
+                "pooled. Report on one run, or set them side by side with `debugexec diff`."
+            )
+    indices = dict.fromkeys(index for timing in timings for index in timing.nodes)
+    nodes = {index: _pool([t.nodes[index] for t in timings if index in t.nodes]) for index in indices}
+    end_to_end = tuple(sample for timing in timings for sample in timing.end_to_end_us)
+    last = timings[-1]
+    pooled = Timing(last.mode, last.settings, nodes, end_to_end, last.end_to_end_method)
+    return Dump(
+        latest.path, contents(latest).run, latest.nodes, pooled, contents(latest).load, contents(latest).kernels
+    )
+
+
+def _identity(dump: Dump) -> dict[str, object]:
+    conditions, timing = dump.conditions, contents(dump).timing
+    return {
+        "nodes": [(node.index, node.kernel) for node in dump.nodes],
+        "shapes": [[info.describe() for info in node.outputs] for node in dump.nodes],
+        "timing": timing and (timing.mode, bool(timing.settings and timing.settings.cold_cache)),
+        "target": conditions.target,
+        "schedules": {name: info.tir for name, info in contents(dump).kernels.items()},
+        "device": (conditions.device, conditions.processor, conditions.remote),
+        "threads": conditions.threads,
+    }
+
+
+def _pool(parts: Sequence[NodeTiming]) -> NodeTiming:
+    singles = [part.calls_us for part in parts if part.calls_us is not None]
+    calls = np.concatenate(singles) if len(singles) == len(parts) else None
+    return NodeTiming(parts[-1].number, np.concatenate([part.repeats_us for part in parts]), calls)

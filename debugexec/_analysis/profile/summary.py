@@ -1,0 +1,46 @@
+"""Everything that a report says about one dump, before any formatting."""
+
+import functools
+
+import numpy as np
+
+from debugexec._analysis import statistics
+from debugexec._analysis.numerics import nonfinite
+from debugexec._analysis.profile.rows import NodeRow, node_rows
+from debugexec._dump.dump import Dump, contents
+
+
+class Summary:
+    def __init__(self, dump: Dump, runs: int = 1) -> None:
+        self.dump = dump
+        self.runs = runs
+        self.run = contents(dump).run
+        self.timing = contents(dump).timing
+        self.kernels = contents(dump).kernels
+        self.rows = node_rows(dump)
+        self.timed = [row for row in self.rows if row.time]
+        self.total_us = sum(row.mean_us for row in self.timed)
+        whole = self.timing.end_to_end_us if self.timing else ()
+        self.end_to_end = statistics.describe(np.array(whole)) if whole else None
+
+    @property
+    def gap_us(self) -> float | None:
+        """End-to-end time that no node accounts for; negative where nodes are slower alone."""
+        whole = len(self.timed) == len(self.rows)
+        return self.end_to_end.mean_us - self.total_us if self.end_to_end and whole else None
+
+    def share(self, time_us: float) -> float:
+        """In percent of the node sum."""
+        return 100 * time_us / self.total_us if self.total_us else 0.0
+
+    @property
+    def memory_peak(self) -> NodeRow | None:
+        return max(self.rows, key=lambda row: row.live_bytes, default=None)
+
+    @functools.cached_property
+    def first_nonfinite(self) -> nonfinite.NonFinite | None:
+        return nonfinite.search(self.dump, nan_only=False)
+
+    @functools.cached_property
+    def first_nan(self) -> nonfinite.NonFinite | None:
+        return nonfinite.search(self.dump, nan_only=True) if self.first_nonfinite else None

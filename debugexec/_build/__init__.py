@@ -1,0 +1,1 @@
+"""From a source model to a stock executable and its description."""

@@ -1,0 +1,1 @@
+"""The FLOPs and bytes of kernels, read from their TIR."""

@@ -1,0 +1,148 @@
+"""What each compiled kernel is: its kind, its schedule, and formulas for its cost (see `cost`)."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Literal
+
+import tvm
+
+from debugexec._build.handles import identity
+from debugexec._build.costs.loop_nests import Nests
+from debugexec._build.costs.loop_nests import buffer_of
+from debugexec._build.costs.loop_nests import is_product_sum
+from debugexec._build.costs.loop_nests import kind_of
+from debugexec._build.costs.loop_nests import operands
+from debugexec._build.costs.loop_nests import read_nests
+from debugexec._build.costs.loop_nests import subexpressions
+from debugexec._types.build_info import KernelInfo
+
+_ARITHMETIC = {"Add": "+", "Sub": "-", "Mul": "*", "Min": "min", "Max": "max"}
+_ARITHMETIC |= {"Div": "//", "FloorDiv": "//", "Mod": "%", "FloorMod": "%"}
+_LONGEST_TIR = 100_000
+
+
+def describe_kernels(module: Any) -> dict[str, KernelInfo]:
+    return {
+        str(name.name_hint): _describe(function)
+        for name, function in module.functions_items()
+        if isinstance(function, tvm.tirx.PrimFunc) and not name.name_hint.startswith("shape_func")
+    }
+
+
+def _describe(function: Any) -> KernelInfo:
+    text = str(function.script())
+    text = text[max(text.find("@T."), 0) :]
+    if len(text) > _LONGEST_TIR:
+        text = text[:_LONGEST_TIR] + "\n# (cut short)"
+    try:
+        nests = read_nests(function)
+        kind = _kind(nests)
+        cost = _Formulas(function).cost(nests, kind)
+    except (AttributeError, TypeError, RecursionError):  # TIR of a form that is not known here.
+        return KernelInfo(tir=text)
+    # An external routine has loops of its own.
+    hidden = nests.opaque and not nests.stores
+    return KernelInfo(text, kind, None if hidden else nests.scheduled, None if hidden else nests.parallel, cost)
+
+
+def _kind(nests: Nests) -> Literal["contraction", "reduction", "elementwise", "layout", "other"]:
+    reducing = [store for store, scope in nests.stores if scope.reduces]
+    if any(map(is_product_sum, reducing)):
+        return "contraction"
+    if reducing:
+        return "reduction"
+    if nests.opaque or not nests.stores or any(not scope.axes and scope.loops for _, scope in nests.stores):
+        return "other"
+    values = [store.value for store, _ in nests.stores]
+    reads = any(kind_of(node) == "BufferLoad" for value in values for node in subexpressions(value))
+    return "layout" if reads and all(map(_only_moves, values)) else "elementwise"
+
+
+def _branches(expr: Any) -> list[Any] | None:
+    """For a choice between two values: its condition and the two."""
+    if kind_of(expr) == "Select":
+        return [expr.condition, expr.true_value, expr.false_value]
+    if kind_of(expr) == "Call" and str(getattr(expr.op, "name", "")).endswith("if_then_else"):
+        return list(expr.args)
+    return None
+
+
+def _only_moves(expr: Any) -> bool:
+    if choice := _branches(expr):
+        by_position = not any(kind_of(node) == "BufferLoad" for node in subexpressions(choice[0]))
+        return by_position and all(map(_only_moves, choice[1:]))
+    return kind_of(expr) in ("BufferLoad", "IntImm", "FloatImm")
+
+
+def _float_operations(expr: Any) -> int:
+    """As TVM's `estimate_tir_flops` counts, except that index arithmetic is free and a math call is one."""
+    if choice := _branches(expr):
+        return _float_operations(choice[0]) + max(map(_float_operations, choice[1:]))
+    kind = kind_of(expr)
+    if kind == "BufferLoad":
+        return 0
+    counts = (kind in _ARITHMETIC or kind == "Call") and "float" in str(getattr(expr.ty, "dtype", ""))
+    return counts + sum(map(_float_operations, operands(expr)))
+
+
+def _combine(operator: Literal["+", "*"], terms: list[Any]) -> Any:
+    numbers = [term for term in terms if isinstance(term, int)]
+    number = sum(numbers) if operator == "+" else math.prod(numbers)
+    if operator == "*" and number == 0:
+        return 0
+    if None in terms:
+        return None
+    symbolic = [term for term in terms if not isinstance(term, int)]
+    return [operator, number, *symbolic] if symbolic else number
+
+
+class _Formulas:
+    def __init__(self, function: Any) -> None:
+        buffer_map = getattr(function, "buffer_map", {})
+        self._parameters = [buffer_map.get(parameter, parameter) for parameter in function.params]
+        self._symbols: dict[int, Any] = {}
+        for position, parameter in enumerate(self._parameters):
+            shape = getattr(parameter, "shape", None)
+            if shape is None:
+                self._symbols.setdefault(identity(parameter), ["value", position])
+            for axis, size in enumerate(shape or ()):
+                if kind_of(size) in ("Var", "SizeVar"):
+                    self._symbols[identity(size)] = ["dim", position, axis]
+
+    def cost(self, nests: Nests, kind: str) -> dict[str, Any]:
+        if nests.opaque:
+            return {"flops": None, "touched": [None] * len(self._parameters)}
+        work = [
+            _combine("*", [_float_operations(store.value), *map(self._size, scope.extents.values())])
+            for store, scope in nests.stores
+        ]
+        flops = _combine("+", work)
+        # An integer matmul does work, and a count of 0 would call it free.
+        return {
+            "flops": None if kind == "contraction" and flops == 0 else flops,
+            "touched": self._touched(nests),
+        }
+
+    def _touched(self, nests: Nests) -> list[Any]:
+        """An access reaches at most one element for each point of the axes that its indices use."""
+        reached: dict[int, list[Any]] = {identity(parameter): [] for parameter in self._parameters}
+        for store, scope in nests.stores:
+            nodes = [node for expr in (store.value, *store.indices) for node in subexpressions(expr)]
+            for access in [store, *(node for node in nodes if kind_of(node) == "BufferLoad")]:
+                if (counts := reached.get(identity(buffer_of(access)))) is not None:
+                    used = {identity(node) for index in access.indices for node in subexpressions(index)}
+                    sizes = [self._size(extent) for axis, extent in scope.extents.items() if axis in used]
+                    counts.append(_combine("*", sizes))
+        return [_combine("+", counts) if (counts := reached[identity(p)]) else None for p in self._parameters]
+
+    def _size(self, expr: Any) -> Any:
+        kind = kind_of(expr)
+        if kind == "IntImm":
+            return int(expr.value)
+        if kind == "Cast":
+            return self._size(expr.value)
+        if kind in _ARITHMETIC:
+            sides = [self._size(expr.a), self._size(expr.b)]
+            return None if None in sides else [_ARITHMETIC[kind], *sides]
+        return self._symbols.get(identity(expr))

@@ -1,0 +1,52 @@
+"""Saving a build: the library, and its description beside it."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from debugexec._types.build_info import BuildInfo
+from debugexec._types.build_info import file_sha256
+from debugexec._types.build_info import path_beside
+from debugexec._base.messages import cause
+from debugexec._process import logs
+from debugexec.errors import InputError
+
+
+def save(graph: str, lib: Any, path: str | os.PathLike[str], *, cc: str | None = None) -> Path:
+    """Exports what `build` returned, and returns the description's path.
+
+    For another processor, name its compiler as `cc`, or give a `.tar` path, which the device links itself.
+    """
+    info = BuildInfo.from_document(json.loads(graph))
+    library = Path(path)
+    if library.is_dir():
+        raise InputError(f"{str(library)!r} is a folder. Give a file name, such as model.so.")
+    try:
+        library.parent.mkdir(parents=True, exist_ok=True)
+        # A process that has the old library mapped would crash if it were overwritten in place.
+        with tempfile.TemporaryDirectory(prefix=".debugexec-", dir=library.parent) as folder:
+            draft = Path(folder, "model.tar" if library.suffix == ".tar" else "model.so")
+            _export(lib, draft, cc)
+            info = dataclasses.replace(info, library_sha256=file_sha256(draft))
+            path_beside(draft).write_text(info.to_json(), encoding="utf-8")
+            draft.replace(library)
+            path_beside(draft).replace(path_beside(library))
+    except OSError as error:
+        raise InputError(f"Cannot write {str(library)!r}: {error.strerror or error}.") from None
+    return path_beside(library)
+
+
+def _export(lib: Any, path: Path, cc: str | None) -> None:
+    try:
+        with logs.quiet():
+            lib.export_library(str(path), **({"cc": cc} if cc and path.suffix != ".tar" else {}))
+    except (RuntimeError, ValueError, FileNotFoundError) as error:
+        raise InputError(
+            f"Cannot link the library: {cause(error)} Linking needs a C++ compiler for the target; "
+            "without one, save to a .tar file."
+        ) from None

@@ -1,0 +1,1 @@
+"""One module for each source format, which turns it into Relax."""

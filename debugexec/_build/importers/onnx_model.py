@@ -1,0 +1,210 @@
+"""ONNX models: loading them, naming their nodes and importing them into Relax."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import io
+import mmap
+import os
+import re
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from debugexec._build.shapes import Shape
+from debugexec._build.shapes import bind_symbols
+from debugexec._build.shapes import substitute
+from debugexec._build.importers.source import Imported
+from debugexec._build.importers.source import Layer
+from debugexec._build.importers.source import hook_missing
+from debugexec._build.importers.source import require
+from debugexec._types.build_info import file_sha256
+from debugexec._base.messages import cause
+from debugexec._base.messages import listing
+from debugexec.errors import InputError
+
+# How protobuf encodes the key under which a tensor names its file.
+_LOCATION_KEY = b"\n\x08location"
+
+
+def load_onnx(model: Any) -> Any:
+    """A private copy of a path's model or of a ModelProto, with its weights and with unique node names."""
+    onnx = require("onnx", "onnx")
+    if isinstance(model, onnx.ModelProto):
+        label, proto = "The ONNX model", onnx.ModelProto()
+        proto.CopyFrom(model)
+        if any(map(onnx.external_data_helper.uses_external_data, proto.graph.initializer)):
+            raise InputError("The ONNX model's weights are in another file. Pass the model's path instead.")
+    else:
+        label, proto = repr(os.fspath(model)), _read(onnx, os.fspath(model))
+    # Protobuf accepts a file that is cut between two fields, and the opset comes last.
+    if not proto.graph.output or not proto.opset_import:
+        raise InputError(f"{label} has no graph outputs or no opset. It may be cut short; export it again.")
+    name_nodes(proto)
+    return proto
+
+
+def _read(onnx: Any, path: str) -> Any:
+    try:
+        proto = onnx.load(path, format="protobuf", load_external_data=False)
+    except OSError as error:
+        raise InputError(f"Cannot read {path!r}: {error.strerror}.") from None
+    except Exception as error:
+        raise InputError(f"{path!r} is not an ONNX model, or is cut short: {cause(error)}") from None
+    try:
+        onnx.load_external_data_for_model(proto, str(Path(path).absolute().parent))
+    except Exception as error:
+        raise InputError(
+            f"Cannot read the external weights of {path!r}: {cause(error)} They must lie beside it as plain files; "
+            "copy links with cp -L."
+        ) from None
+    return proto
+
+
+def model_sha256(path: Path) -> str:
+    """Of any model file; for ONNX, with the files of its external weights."""
+    digests = [file_sha256(each) for each in (path, *_weight_files(path))]
+    return digests[0] if len(digests) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()
+
+
+def _weight_files(path: Path) -> list[Path]:
+    try:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            if data.find(_LOCATION_KEY) < 0:  # spares most models a second parse
+                return []
+        onnx = require("onnx", "onnx")
+        graph = onnx.load(path, format="protobuf", load_external_data=False).graph
+    except Exception:  # not ONNX, or whoever loads it will say what is wrong
+        return []
+    tensors = list(graph.initializer)
+    for node in all_nodes(graph):
+        for attribute in node.attribute:
+            tensors += [attribute.t, *attribute.g.initializer]
+    names = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
+    return [path.parent / name for name in sorted(names) if (path.parent / name).is_file()]
+
+
+def all_nodes(graph: Any) -> Iterator[Any]:
+    """In the graph's order, with the nodes of a branch before their `If`."""
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from all_nodes(attribute.g)
+        yield node
+
+
+def name_nodes(model: Any) -> None:
+    """Names an unnamed node `<operator>_<position>`, and a repeated one `<name>_<position>`, in place."""
+    nodes = list(all_nodes(model.graph))
+    taken = {node.name for node in nodes}
+    seen = {""}
+    for position, node in enumerate(nodes):
+        if node.name in seen:
+            name = f"{node.name or node.op_type}_{position}"
+            while name in taken:
+                name += "_"
+            node.name = name
+            taken.add(name)
+        seen.add(node.name)
+
+
+def real_inputs(model: Any) -> list[Any]:
+    """Old exporters list the weights as inputs too."""
+    weights = {tensor.name for tensor in model.graph.initializer}
+    return [value for value in model.graph.input if value.name not in weights]
+
+
+def import_onnx(model: Any, input_shapes: Mapping[str, Shape]) -> Imported:
+    proto = load_onnx(model)
+    _set_shapes(proto, input_shapes)
+    # The importer prints its operands when it fails, and warns of every symbolic dimension.
+    with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            module, layers = _convert(proto)
+        except InputError:
+            raise
+        except Exception as error:
+            raise _import_error(proto, error) from None
+    parameters = [str(parameter.name) for parameter in module["main"].params]
+    source_names = dict(zip(parameters, (value.name for value in real_inputs(proto)), strict=False))
+    note = hook_missing("ONNXGraphImporter._convert_operator") if layers is None else None
+    return Imported(module, layers or [], source_names=source_names, names_note=note)
+
+
+def _declared_shape(value: Any) -> Shape | None:
+    if not value.type.tensor_type.HasField("shape"):
+        return None
+    # TVM would take all unnamed dimensions to be equal.
+    stem = re.sub(r"\W", "_", value.name)
+    return tuple(
+        dim.dim_value if dim.dim_value > 0 else dim.dim_param.strip("?") or f"{stem}_dim{axis}"
+        for axis, dim in enumerate(value.type.tensor_type.shape.dim)
+    )
+
+
+def _set_shapes(model: Any, given: Mapping[str, Shape]) -> None:
+    declared = {value.name: _declared_shape(value) for value in real_inputs(model)}
+    bound = bind_symbols(declared, given)
+    for value in real_inputs(model):
+        own = declared[value.name]
+        shape = given.get(value.name, own and substitute(own, bound))
+        if shape is None:
+            continue
+        target = value.type.tensor_type.shape
+        target.Clear()
+        target.SetInParent()
+        for size in shape:
+            # TVM reads dim_value 0 as unknown, and a numeral in dim_param as a size.
+            target.dim.add(**{"dim_value": size} if isinstance(size, int) and size else {"dim_param": str(size)})
+
+
+def _convert(model: Any) -> tuple[Any, list[Layer] | None]:
+    from tvm.relax.frontend.onnx import onnx_frontend
+
+    stock = getattr(onnx_frontend, "ONNXGraphImporter", None)
+    if stock is None or not hasattr(stock, "_convert_operator"):
+        return onnx_frontend.from_onnx(model), None
+    importer = stock(None, "float32")
+    convert = importer._convert_operator
+    nodes = {node.name: node for node in all_nodes(model.graph)}
+    layers: list[Layer] = []
+
+    def convert_and_record(op_name: str, inputs: Any, attrs: Any, *rest: Any, **options: Any) -> Any:
+        node = nodes.get(attrs.get("tvm_custom", {}).get("name"))
+        try:
+            result = convert(op_name, inputs, attrs, *rest, **options)
+        except Exception as error:
+            where = f"node {node.name!r}" if node else "a node"
+            raise InputError(f"TVM cannot import {where} ({op_name}): {cause(error)}") from None
+        if node:
+            layers.append(Layer(node.name, op_name, result, tuple(name or None for name in node.output)))
+        return result
+
+    importer._convert_operator = convert_and_record
+    opset = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 1)
+    try:
+        return importer.from_onnx(model.graph, opset), layers if layers or not nodes else None
+    finally:
+        del importer._convert_operator  # A cycle would keep a second copy of the weights alive.
+
+
+def _import_error(model: Any, error: Exception) -> InputError:
+    if isinstance(error, NotImplementedError):
+        mentioned = set(re.findall(r"\w+", str(error).rpartition(":")[2]))
+        nodes = [node for node in all_nodes(model.graph) if node.op_type in mentioned]
+        if nodes:
+            return InputError(
+                f"TVM cannot import the operator {listing(dict.fromkeys(node.op_type for node in nodes))}, "
+                f"used by node {listing((node.name for node in nodes), 4)}. Export the model without it."
+            )
+    if isinstance(error, KeyError):
+        for node in all_nodes(model.graph):
+            if error.args and error.args[0] in list(node.input):
+                return InputError(
+                    f"Node {node.name!r} reads {error.args[0]!r}, which no earlier node makes. "
+                    "An ONNX graph must be complete and in topological order."
+                )
+    return InputError(f"TVM cannot import the ONNX model: {cause(error)}")

@@ -1,0 +1,122 @@
+"""Targets as people type them, and what a target leaves unused of a CPU."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from debugexec._base.messages import cause
+from debugexec.errors import InputError
+
+_LISTS = {"mattr", "keys", "libs", "cl-opt"}
+# For each architecture: a flag of /proc/cpuinfo, which LLVM spells the same way.
+_VECTOR_FEATURES = {"x86_64": ("avx", "avx2", "fma", "avx512f"), "aarch64": ("sve", "sve2")}
+_IMPLIED = {
+    "avx2": {"avx"},
+    "fma": {"avx"},
+    "avx512f": {"avx", "avx2", "fma"},
+    "sve2": {"sve"},
+}
+
+
+def parse_target(target: Any) -> Any:
+    """A `tvm.target.Target` from JSON, a dict, a kind, a tag, a classic option string or `native`."""
+    import tvm
+
+    if isinstance(target, tvm.target.Target):
+        return target
+    try:
+        config = dict(target) if isinstance(target, Mapping) else _read(target.strip())
+        if isinstance(config, dict) and config.get("mcpu") == "native":
+            config.update(_host_cpu(config))
+        if isinstance(config, dict) and config.get("kind") == "llvm" and "mcpu" in config:
+            _check_cpu(config)
+        return tvm.target.Target(config)
+    except Exception as error:
+        raise InputError(
+            f"Cannot use the target {target!r}: {cause(error)} "
+            "(Examples: llvm, native, 'llvm -mcpu=skylake-avx512', 'cuda -arch=sm_80'.)"
+        ) from None
+
+
+def _read(text: str) -> Any:
+    if text.startswith("{"):
+        return json.loads(text)
+    kind, *words = shlex.split(text) or [""]
+    if kind != "native" and not words:
+        return kind
+    config: dict[str, Any] = {"kind": "llvm", "mcpu": "native"} if kind == "native" else {"kind": kind}
+    while words:
+        word = words.pop(0)
+        if not word.startswith("-"):
+            raise ValueError(f"{word!r} is not an option.")
+        key, equals, value = word.lstrip("-").partition("=")
+        if not equals:
+            value = words.pop(0) if words and not words[0].startswith("-") else "true"
+        if key in _LISTS:
+            config[key] = value.split(",")
+        elif value.isdigit() and key not in ("mcpu", "model", "arch"):
+            config[key] = int(value)
+        else:
+            config[key] = {"true": True, "false": False}.get(value.lower(), value)
+    return config
+
+
+def _check_cpu(config: dict[str, Any]) -> None:
+    """TVM would fall back to a generic processor."""
+    from tvm.target import codegen
+
+    if not hasattr(codegen, "llvm_is_valid_cpu"):  # Classic TVM cannot say.
+        return
+    triple = config.get("mtriple") or codegen.llvm_get_system_triple()
+    if not codegen.llvm_is_valid_cpu(config["mcpu"], triple):
+        raise ValueError(f"LLVM knows no processor {config['mcpu']!r} for {triple}.")
+
+
+def _host_cpu(config: dict[str, Any]) -> dict[str, Any]:
+    from tvm.target import codegen
+
+    cpu: dict[str, Any] = {"mcpu": str(codegen.llvm_get_system_cpu())}
+    # A virtual machine may hide features that its processor's model has; using one is a SIGILL.
+    flags = _host_flags()
+    hidden = [f"-{name}" for name in _VECTOR_FEATURES["x86_64"] if "sse2" in flags and name not in flags]
+    if hidden:
+        cpu["mattr"] = [*hidden, *config.get("mattr", ())]
+    return cpu
+
+
+def _host_flags() -> set[str]:
+    try:
+        with Path("/proc/cpuinfo").open() as file:
+            return next((set(line.split()) for line in file if line.startswith("flags")), set())
+    except OSError:
+        return set()
+
+
+def cpu_features(target: Any) -> set[str]:
+    """The instruction sets that a target uses; none for one that is not LLVM's."""
+    from tvm.target import codegen
+
+    used = {str(name) for name in codegen.llvm_get_cpu_features(target)} if target.kind.name == "llvm" else set()
+    return used.union(*(_IMPLIED.get(name, ()) for name in used))
+
+
+def unused_vector_features(target_json: str, host_flags: set[str]) -> tuple[str, ...]:
+    """The vector features among `host_flags` that an LLVM target does not use. Empty where unknown."""
+    try:
+        from tvm.target import Target, codegen
+
+        config = json.loads(target_json)
+        if config["kind"] != "llvm":
+            return ()
+        architecture = str(config.get("mtriple") or codegen.llvm_get_system_triple()).split("-")[0]
+        offered = [name for name in _VECTOR_FEATURES.get(architecture, ()) if name in host_flags]
+        if not offered:
+            return ()
+        used = cpu_features(Target(config))
+    except Exception:  # No TVM, no LLVM in it, or a target of another version: there is no evidence.
+        return ()
+    return tuple(name for name in offered if name not in used)

@@ -1,0 +1,1 @@
+"""All that imitates the classes of TVM 0.19."""

@@ -1,0 +1,1 @@
+"""Capturing a program's tensors and timing its calls."""

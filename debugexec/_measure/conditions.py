@@ -1,0 +1,58 @@
+"""What a run's figures depend on, gathered for its dump."""
+
+import functools
+from datetime import datetime, timezone
+
+from debugexec._build.targets import unused_vector_features
+from debugexec._measure.peak import cpu
+from debugexec._measure.peak.cache import device_peak
+from debugexec._runtime import compat, devices
+from debugexec._runtime.program import Program
+from debugexec._types.run import Conditions, Provenance
+from debugexec._version import VERSION
+
+
+def gather(program: Program, provenance: Provenance, tensors: str) -> Conditions:
+    info, target = program.info, program.info.target if program.info else None
+    if provenance.model is None and info:
+        model, digest, options = info.source, info.source_sha256, info.options
+    else:
+        model, digest, options = provenance.model, provenance.model_sha256, provenance.load_options
+    processor = cpu.identify(program.device, target)
+    remote = compat.is_remote(program.device)
+    unnamed = "Build with debugexec to get them." if program.kind == "relax" else "Classic graph JSON has none."
+    return Conditions(
+        created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        debugexec_version=VERSION,
+        tvm_version=compat.VERSION,
+        kind=program.kind,
+        model=model,
+        model_sha256=digest,
+        load_options=options if model else None,
+        entry=program.entry,
+        target=target,
+        fused=info.fused if info else None,
+        device=compat.device_label(program.device),
+        remote=provenance.remote or ("an RPC server" if remote else None),
+        processor=processor.name if processor else _device_name(program.device),
+        cores=processor.cores if processor else None,
+        threads=devices.thread_count(program.device),
+        unused_vector_features=_unused_features(target, processor.flags) if target and processor else (),
+        # Without a description there are no FLOPs or bytes to hold against it.
+        peak=device_peak(program.device, target) if info else None,
+        tensors=tensors,
+        generated_inputs=provenance.generated_inputs,
+        names_note=info.names_note if info else unnamed,
+    )
+
+
+def _device_name(device: compat.Device) -> str | None:
+    try:
+        return str(device.device_name or "") or None
+    except Exception:  # not every driver answers
+        return None
+
+
+@functools.cache
+def _unused_features(target: str, flags: frozenset[str]) -> tuple[str, ...]:
+    return unused_vector_features(target, set(flags))

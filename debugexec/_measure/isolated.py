@@ -1,0 +1,131 @@
+"""Timing each node alone, on the device's own timer."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from debugexec._process import progress
+from debugexec._runtime import compat, interrupts, tensors
+from debugexec._runtime.program import Program, Recording, kernel_error, restore, run_call
+from debugexec._runtime.timers import Timer
+from debugexec._types.nodes import Node
+from debugexec._types.timing import MAX_COUNT, NodeTiming, Samples, Settings
+
+# Reading the clock costs about 0.05 µs on a CPU; a GPU's events and launch cost some µs.
+_SINGLE_CALL_US = 2.0
+_SINGLE_CALL_ACCELERATOR_US = 100.0
+_MAX_SINGLE_CALLS = 10**6
+# A first run this long needs no probe to tell that the call can be timed singly.
+_SURELY_LONG_US = 2000.0
+_CALIBRATION_ROUNDS = 12
+_HEADROOM = 1.15
+
+
+def time_nodes(program: Program, recording: Recording, settings: Settings) -> Iterator[tuple[int, NodeTiming]]:
+    """By node index, in order. A node that the device cannot time is left out."""
+    count = len(recording.nodes)
+    try:
+        for position in progress.tracked(range(count), "timing", count, "node"):
+            if timing := time_node(program, recording, position, settings):
+                yield recording.nodes[position].index, timing
+    finally:
+        recording.restore()
+
+
+def time_node(program: Program, recording: Recording, position: int, settings: Settings) -> NodeTiming | None:
+    """It leaves the replay after the node: call `recording.restore()` once done."""
+    progress.beat("preparing to time", recording.nodes[position], recording.first_run_us / 1e6)
+    call = recording.seek(position)
+    if call.function is None:
+        return NodeTiming(settings.number, np.zeros(settings.repeat))
+    saved = [(call.args[i], tensors.duplicate(call.args[i])) for i in call.overwritten]
+    try:
+        with interrupts.preserved():
+            timer = program.timer(call)
+            if timer is None:
+                return None
+            on_cpu = compat.device_type(program.device) % compat.SESSION_MASK == compat.CPU
+            shortest = _SINGLE_CALL_US if on_cpu else _SINGLE_CALL_ACCELERATOR_US
+            timing = Repeater(timer, settings, call.first_run_us, call.node, shortest, saved).measure()
+    except Exception as error:
+        raise kernel_error(call.node, error) from error
+    if saved:
+        restore(saved)
+        run_call(call)
+    recording.mark_run(position)
+    return timing
+
+
+class Repeater:
+    """Makes a timer obey the settings. `saved` pairs each overwritten tensor with what it should hold."""
+
+    def __init__(
+        self,
+        timer: Timer,
+        settings: Settings,
+        estimate_us: float,
+        node: Node | None = None,
+        shortest_single_us: float = math.inf,
+        saved: Sequence[tuple[compat.Tensor, compat.Tensor]] = (),
+    ) -> None:
+        self._timer = timer
+        self._settings = settings
+        self._call_us = estimate_us
+        self._node = node
+        self._shortest_single_us = shortest_single_us
+        self._saved = saved
+
+    def measure(self) -> NodeTiming:
+        """TVM's own min_repeat_ms hides the count that it reaches and can overflow, so it is done here."""
+        settings = self._settings
+        if settings.cold_cache:  # a second call in a row would find the cache warm
+            return self._repeats(settings.number, singly=True)
+        if self._call_us < _SURELY_LONG_US:
+            self._call_us = float(np.median(self._run(1, 3)))
+        number = self._calibrated(settings.number)
+        zero_rounds = rounds = 0
+        while True:
+            singly = self._call_us >= self._shortest_single_us and number * settings.repeat <= _MAX_SINGLE_CALLS
+            timing = self._repeats(number, singly)
+            self._call_us = float(timing.repeats_us.min())
+            if self._call_us <= 0 and settings.min_repeat_ms and zero_rounds < settings.limit_zero_time_iterations:
+                zero_rounds += 1
+                continue
+            rounds += 1
+            too_short = singly and 0 < np.median(timing.samples_us) < self._shortest_single_us / 2
+            if rounds == _CALIBRATION_ROUNDS or not (too_short or settings.number_for(self._call_us) > number):
+                return timing
+            number = self._calibrated(number)
+
+    def _calibrated(self, number: int) -> int:
+        needed = self._settings.number_for(self._call_us)
+        return number if needed <= number else min(MAX_COUNT, math.ceil(needed * _HEADROOM))
+
+    def _repeats(self, number: int, singly: bool) -> NodeTiming:
+        settings = self._settings
+        calls, samples = (1, number) if singly else (number, 1)
+        if not settings.cooldown_interval_ms and not self._saved:
+            times = self._run(calls, samples * settings.repeat)
+        else:
+            parts = []
+            for repeat in range(settings.repeat):
+                parts.append(self._run(calls, samples))
+                cool_down(settings, repeat)
+            times = np.concatenate(parts)
+        return NodeTiming(number, times.reshape(settings.repeat, samples).mean(axis=1), times if singly else None)
+
+    def _run(self, number: int, repeat: int) -> Samples:
+        # An in-place kernel drifts from its real data with each call, so each batch starts afresh.
+        restore(self._saved)
+        cold = self._settings.cold_cache
+        progress.beat("timing", self._node, number * repeat * (self._call_us / 1e6 + (0.05 if cold else 0)))
+        return np.array(self._timer(number, repeat, cold)) * 1e6
+
+
+def cool_down(settings: Settings, repeat: int) -> None:
+    """After the first repeat and then every `repeats_to_cooldown`, as TVM does."""
+    if settings.cooldown_interval_ms and repeat % settings.repeats_to_cooldown == 0:
+        progress.beat("cooling down", expected_s=None)
+        time.sleep(settings.cooldown_interval_ms / 1e3)

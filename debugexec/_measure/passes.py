@@ -1,0 +1,137 @@
+"""Timing whole passes in model order, with one clock read between calls. For the local CPU."""
+
+import math
+import struct
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from debugexec._base import garbage
+from debugexec._measure.isolated import cool_down
+from debugexec._process import progress
+from debugexec._runtime import compat, interrupts
+from debugexec._runtime.program import Call, Recording, WholeModel, kernel_error
+from debugexec._types.timing import NodeTiming, Samples, Settings, Timing
+from debugexec.errors import InputError
+
+MAX_SAMPLES = 10**8
+_END_TO_END_RUNS_A_REPEAT = 5
+_CALIBRATION_ROUNDS = 4
+_HEADROOM = 1.15
+# Releasing Python's lock is a third of an empty call's time, and no other thread need run during one this brief.
+_BRIEF_US = 100
+
+clock: Callable[[], float] = time.perf_counter
+
+
+def _bound(calls: Sequence[Call]) -> list[Callable[[], Any]]:
+    """Calls share one wrapper for each of TVM's objects: thousands of wrappers would crowd the kernels' cache."""
+    wrappers: dict[int, Any] = {}
+
+    def shared(value: Any) -> Any:
+        return wrappers.setdefault(value.__chandle__(), value) if hasattr(value, "__chandle__") else value
+
+    first_runs_us = defaultdict(list)
+    for call in calls:
+        if hasattr(call.function, "release_gil"):
+            first_runs_us[call.function.__chandle__()].append(call.first_run_us)  # type: ignore[union-attr]
+    bound = [compat.bind(shared(call.function), list(map(shared, call.args))) for call in calls]
+    for handle, times in first_runs_us.items():
+        wrappers[handle].release_gil = sum(times) / len(times) > _BRIEF_US
+    return bound
+
+
+class Passes:
+    def __init__(self, recording: Recording, whole: WholeModel | None) -> None:
+        self._recording = recording
+        self._whole = whole
+        self._calls: list[Call] = [call for call in recording.calls if call.function]
+        self._bound = _bound(self._calls)
+        self.pass_us = recording.first_run_us
+
+    def warm_up(self) -> None:
+        """Also learns how long a pass takes."""
+        self._time_whole_model()
+        ticks = self._one_pass()
+        self.pass_us = (ticks[-1] - ticks[0]) * 1e6
+
+    def _one_pass(self) -> list[float]:
+        self._begin("timing whole passes")
+        read = clock
+        ticks = [read()]
+        try:
+            for call in self._bound:
+                call()
+                ticks.append(read())
+        except Exception as error:
+            raise kernel_error(self._calls[len(ticks) - 1].node, error) from error
+        return ticks
+
+    def _time_whole_model(self) -> list[float]:
+        if self._whole is None:
+            return []
+        self._begin("timing the whole model")
+        run, started = self._whole.run, clock()
+        run()
+        return [(clock() - started) * 1e6]
+
+    def _begin(self, activity: str) -> None:
+        self._recording.restore()
+        progress.beat(activity, expected_s=self.pass_us / 1e6)
+
+    def measure(self, settings: Settings) -> Timing:
+        try:
+            with garbage.uncollected(), interrupts.preserved():
+                number = settings.number
+                for _ in range(_CALIBRATION_ROUNDS):
+                    needed = settings.number_for(self.pass_us)
+                    number = number if needed <= number else math.ceil(needed * _HEADROOM)
+                    ticks, whole = self._repeats(number, settings)
+                    lengths = (ticks[:, -1] - ticks[:, 0]).reshape(settings.repeat, number)
+                    self.pass_us = float(lengths.mean(axis=1).min()) * 1e6
+                    if not self._bound or settings.number_for(self.pass_us) <= number:
+                        break
+        finally:
+            self._recording.restore()
+        return self._timing(settings, number, ticks, whole)
+
+    def _repeats(self, number: int, settings: Settings) -> tuple[Samples, list[float]]:
+        total = number * settings.repeat
+        if total * (len(self._bound) + 1) > MAX_SAMPLES:
+            raise InputError(
+                f"{total:,} passes of {len(self._bound):,} nodes are over the limit of {MAX_SAMPLES:,} samples. "
+                "Lower number, repeat or min_repeat_ms, or use isolated timing."
+            )
+        ticks = np.empty((total, len(self._bound) + 1))
+        row = struct.Struct(f"{ticks.shape[1]}d")  # several times quicker than NumPy at storing a list
+        whole: list[float] = []
+        # The stock runs are spread among the passes, so that a busy spell slows both alike.
+        runs = min(_END_TO_END_RUNS_A_REPEAT, math.ceil(number / 2))
+        run_after = {(2 * run + 1) * number // (2 * runs) for run in range(runs)}
+        for done in progress.tracked(range(total), "timing", total, "pass"):
+            repeat, step = divmod(done, number)
+            row.pack_into(ticks.data, done * row.size, *self._one_pass())
+            if step in run_after:
+                whole += self._time_whole_model()
+            if step == number - 1:
+                cool_down(settings, repeat)
+        return ticks, whole
+
+    def _timing(self, settings: Settings, number: int, ticks: Samples, whole: Sequence[float]) -> Timing:
+        calls: Any = np.empty((len(self._bound), len(ticks)))
+        np.subtract(ticks[:, 1:], ticks[:, :-1], out=calls.T)
+        calls *= 1e6
+        means = calls.reshape(len(self._bound), settings.repeat, number).mean(axis=2)
+        timed = {call.node.index: NodeTiming(number, means[i], calls[i]) for i, call in enumerate(self._calls)}
+        idle = NodeTiming(number, np.zeros(settings.repeat), np.zeros(len(ticks)))
+        return Timing(
+            "graph",
+            settings,
+            {node.index: timed.get(node.index, idle) for node in self._recording.nodes},
+            tuple(whole),
+            self._whole.method if self._whole else None,
+            tuple(((ticks[:, 0] - ticks[0, 0]) * 1e6).tolist()),
+        )

@@ -1,0 +1,1 @@
+"""The most that a device can compute and move."""

@@ -1,0 +1,127 @@
+"""The device's peak: measured once, and kept between runs."""
+
+import contextlib
+import hashlib
+import json
+import math
+import os
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from debugexec._base import records
+from debugexec._base.messages import cause, warn
+from debugexec._measure.peak import cpu, microkernels
+from debugexec._measure.peak.cpu import Processor
+from debugexec._process import progress
+from debugexec._process.supervisor import supervise
+from debugexec._runtime import compat, devices
+from debugexec._types.run import Bandwidth, Peak
+
+VARIABLE = "DEBUGEXEC_PEAK"
+_KERNELS_VERSION = 1
+# A peak from a busy machine may be low, so it is measured again after this long.
+_BUSY_PEAK_LIFE_S = 3600
+
+_this_process: dict[tuple[Path | None, str, bool], Peak | None] = {}
+"""By file, key, and whether it was measured afresh on request."""
+
+
+@dataclass(frozen=True)
+class _Kept:
+    key: str
+    peak: Peak
+    quiet: bool
+    measured_at: float
+
+
+def device_peak(device: compat.Device, target: str | None = None) -> Peak | None:
+    """At the device's present thread count. None for an accelerator, or where measuring is off or fails.
+
+    `target` is the JSON of a build that runs on the device. It only tells a remote one's architecture.
+    """
+    mode = os.environ.get(VARIABLE, "")
+    if mode == "off" or compat.IS_CLASSIC:
+        return None
+    if mode not in ("", "refresh"):
+        warn(f"{VARIABLE} is {mode!r}, which means nothing. Set it to off or refresh, or unset it.")
+    processor = cpu.identify(device, target)
+    if processor is None:
+        return None
+    threads = devices.thread_count(device) or 1
+    key = _key(processor, compat.device_label(device), threads)
+    path, refresh = _path(key), mode == "refresh"
+    if (path, key, refresh) not in _this_process:
+        kept = None if refresh else _read(path, key)
+        if kept is None or not (kept.quiet or 0 <= time.time() - kept.measured_at < _BUSY_PEAK_LIFE_S):
+            kept = _measure_and_keep(device, processor, threads, key, kept)
+        _this_process[path, key, refresh] = _this_process[path, key, False] = kept.peak if kept else None
+    return _this_process[path, key, refresh]
+
+
+def _measure_and_keep(
+    device: compat.Device, processor: Processor, threads: int, key: str, earlier: _Kept | None
+) -> _Kept | None:
+    progress.beat("measuring the device's peak", expected_s=None)
+    try:
+        with progress.working("measuring the device's peak, once"):
+            if compat.is_remote(device):
+                peak, quiet = microkernels.measure(device, processor, threads)
+            else:  # apart, so that its memory and any crash are not the user's
+                environment = {"TVM_NUM_THREADS": str(threads)}
+                peak, quiet = supervise(_measure_here, processor, threads, environment=environment)
+    except Exception as error:
+        if earlier is None:
+            warn(f"The device's peak could not be measured ({cause(error)}). {VARIABLE}=off skips it.")
+        return earlier
+    kept = _Kept(key, _best_of(peak, earlier.peak) if earlier else peak, quiet, time.time())
+    _write(_path(key), kept)
+    return kept
+
+
+def _measure_here(processor: Processor, threads: int) -> tuple[Peak, bool]:
+    return microkernels.measure(devices.choose("cpu"), processor, threads)
+
+
+def _best_of(new: Peak, old: Peak) -> Peak:
+    before = {level.working_set_bytes: level.gb_per_s for level in old.bandwidths}
+    levels = tuple(
+        Bandwidth(level.working_set_bytes, max(level.gb_per_s, before.get(level.working_set_bytes, 0)))
+        for level in new.bandwidths
+    )
+    return Peak(max(new.gflops, old.gflops), levels, new.method)
+
+
+def _key(processor: Processor, device: str, threads: int) -> str:
+    flags = hashlib.sha256(" ".join(sorted(processor.flags)).encode()).hexdigest()[:8]
+    return f"{processor.name}, {processor.cores} cores, flags {flags}, {device}, {threads} threads, v{_KERNELS_VERSION}"
+
+
+def _path(key: str) -> Path | None:
+    root = Path(os.environ.get("XDG_CACHE_HOME", ""))
+    try:
+        root = root if root.is_absolute() else Path.home() / ".cache"
+    except RuntimeError:  # a user with no home
+        return None
+    return root / "debugexec" / f"peak-{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
+
+
+def _read(path: Path | None, key: str) -> _Kept | None:
+    try:
+        kept = records.decode(_Kept, json.loads(path.read_bytes() if path else ""))
+    except (OSError, ValueError, RecursionError):
+        return None
+    rates = [kept.peak.gflops, *(level.gb_per_s for level in kept.peak.bandwidths)]
+    return kept if kept.key == key and len(rates) > 1 and all(0 < rate < math.inf for rate in rates) else None
+
+
+def _write(path: Path | None, kept: _Kept) -> None:
+    if path is None:
+        return
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".draft-", dir=path.parent) as folder:
+            draft = Path(folder, path.name)
+            draft.write_text(json.dumps(records.encode(kept), indent=1))
+            draft.replace(path)

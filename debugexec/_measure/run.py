@@ -1,0 +1,70 @@
+"""One profiled run: a pass that captures, then passes that time, into a new dump."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from debugexec._base.messages import cause, warn
+from debugexec._dump.writer import RunWriter
+from debugexec._measure import conditions, timing
+from debugexec._measure.capture import TensorCapture
+from debugexec._measure.plan import Selection, TimingPlan
+from debugexec._process import progress
+from debugexec._runtime.program import Program, Recording
+from debugexec._runtime.remote import connection
+from debugexec._types.run import Failure, Provenance, Run
+from debugexec._types.timing import Timing
+from debugexec.errors import DebugExecError, DumpError
+
+
+def start(program: Program, root: Path, selection: Selection, provenance: Provenance) -> RunWriter:
+    """Refuses a model that is not ready before anything is written."""
+    program.inputs.arguments()
+    with connection.reporting_loss():
+        writer = RunWriter(root, Run(conditions.gather(program, provenance, selection.tensors)))
+    progress.note_run(writer.folder)
+    return writer
+
+
+@contextlib.contextmanager
+def completing(writer: RunWriter) -> Iterator[None]:
+    """Marks the run complete, or records why it is not."""
+    try:
+        with connection.reporting_loss():
+            yield
+        writer.finish()
+    except BaseException as error:
+        reason = str(error) if isinstance(error, DebugExecError) else f"The run was stopped: {cause(error)}."
+        writer.abandon(Failure(reason, getattr(error, "node", None)))
+        raise
+
+
+def capture(program: Program, writer: RunWriter, selection: Selection) -> Recording:
+    planned = [node for node in program.planned_nodes() if selection.stores(node)]
+    writer.require_space(sum(info.nbytes for node in planned for info in node.outputs))
+    observer = TensorCapture(program, writer, selection)
+    with observer.bar:
+        inputs, hashes = observer.store_inputs()
+        writer.update(inputs=inputs, conditions=replace(writer.run.conditions, input_sha256=hashes))
+        if program.info:
+            writer.write_kernels(program.info.kernels)
+        recording = program.walk(observer)
+    writer.update(outputs=recording.output_sources, weights=tuple(observer.weights.values()))
+    if selection.is_glob and not observer.stored_count:
+        warn(f"No node, kernel or layer name matches {selection.tensors!r}, so no tensor was stored.")
+    return recording
+
+
+def store_timing(writer: RunWriter, measured: Timing) -> None:
+    progress.beat("storing the timing", expected_s=None)
+    writer.write_timing(measured)
+    writer.run = replace(writer.run, timed=True)
+
+
+def time_recording(program: Program, recording: Recording, writer: RunWriter, plan: TimingPlan) -> None:
+    def keep_partial(measured: Timing) -> None:
+        with contextlib.suppress(DumpError):  # the first error is the one to tell
+            store_timing(writer, measured)
+
+    store_timing(writer, timing.measure(program, recording, plan, keep_partial))

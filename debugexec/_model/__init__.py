@@ -1,1 +1,0 @@
-"""Plain frozen types that every other layer shares."""

@@ -1,0 +1,1 @@
+"""Programs made of classic graph JSON and a kernel library."""

@@ -1,0 +1,134 @@
+"""Following the VM's tensors by address, so that a recording need keep none of them alive."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from debugexec._base import dtypes
+from debugexec._runtime import compat
+from debugexec._runtime.compat import Device, Tensor
+from debugexec._runtime.relax import vm_layout
+from debugexec._types.nodes import Argument
+
+
+class Origin(NamedTuple):
+    """What last wrote a tensor: the fields of an `Argument` that do not depend on the view."""
+
+    role: Any
+    node: int | None = None
+    output: int = 0
+    name: str | None = None
+
+
+UNWRITTEN = Origin("output")
+
+
+@dataclass(eq=False)
+class _Buffer:
+    device: Device
+    nbytes: int = 1
+    replica: Tensor | None = field(default=None, repr=False)
+    views: dict[tuple[Any, ...], Tensor] = field(default_factory=dict, repr=False)
+
+
+class _Placement(NamedTuple):
+    buffer: _Buffer
+    offset: int
+    shape: tuple[int, ...]
+    dtype: str
+    is_rebased: bool
+    """Whether the VM folded the offset into the pointer, which is all that a kernel accepts."""
+
+
+class MemoryMap:
+    """The VM frees and reuses its buffers as it does without us. A replay gets one buffer for each
+    address that the VM used, so it has the same footprint and the same reuse."""
+
+    def __init__(self, address: Callable[[Tensor], int] = compat.address) -> None:
+        self.address = address
+        self._origins: dict[int, Origin] = {}
+        self._places: dict[int, tuple[_Buffer, int]] = {}
+        self._buffers: dict[int, _Buffer] = {}
+        self._constant_count = 0
+
+    def allocated(self, tensor: Tensor, offset: int) -> None:
+        address = self.address(tensor)
+        buffer = self._buffers.get(address - offset)
+        if buffer is None:
+            buffer = self._buffers[address - offset] = _Buffer(vm_layout.device_of(tensor))
+        self._places[address] = buffer, offset
+        self._origins[address] = UNWRITTEN
+
+    def viewed(self, source: Tensor, view: Tensor) -> None:
+        before, after = self.address(source), self.address(view)
+        if before != after:
+            self._origins[after] = self._origin(before)
+            self._places.pop(after, None)
+            if before in self._places:
+                buffer, offset = self._places[before]
+                self._places[after] = buffer, offset + after - before
+
+    def rebased(self, view: Tensor, result: Tensor) -> None:
+        """The VM removed a view's offset: by moving its pointer where it can, and otherwise by a copy."""
+        if self.address(result) != self.address(view):
+            self.adopted(result, self._origin(self.address(view)))
+
+    def adopted(self, tensor: Tensor, origin: Origin) -> None:
+        """For memory that is not the VM's to reuse: an input, or a value that a function returned."""
+        self._places.pop(self.address(tensor), None)
+        self.written(tensor, origin)
+
+    def written(self, tensor: Tensor, origin: Origin) -> None:
+        self._origins[self.address(tensor)] = origin
+
+    def _origin(self, address: int) -> Origin:
+        origin = self._origins.get(address)
+        if origin is None:
+            origin = self._origins[address] = Origin("weight", name=f"constant_{self._constant_count}")
+            self._constant_count += 1
+        return origin
+
+    def is_planned(self, tensor: Tensor) -> bool:
+        return self.address(tensor) in self._places
+
+    def describe(self, value: Any) -> tuple[Argument, Any]:
+        """An argument for the dump, and what `rebuild` needs to pass it again."""
+        if not compat.is_tensor(value):
+            return _describe_other(value), value
+        address, shape, dtype = self.address(value), compat.shape_of(value), compat.dtype_of(value)
+        role, node, output, name = self._origin(address)
+        argument = Argument(role, shape, dtype, node, output, name)
+        if address not in self._places:
+            return argument, value
+        buffer, offset = self._places[address]
+        buffer.nbytes = max(buffer.nbytes, offset + dtypes.device_bytes(shape, dtype))
+        return argument, _Placement(buffer, offset, shape, dtype, offset > 0 and not vm_layout.byte_offset(value))
+
+
+def _describe_other(value: Any) -> Argument:
+    if isinstance(value, compat.Shape):
+        return Argument("other", tuple(map(int, value)))
+    for kind in (bool, int, float, str):
+        if isinstance(value, kind):
+            plain = kind(value)
+            finite = not isinstance(plain, float) or abs(plain) < float("inf")
+            return Argument("scalar", value=plain if finite else str(plain))  # type: ignore[arg-type]
+    return Argument("other")
+
+
+def rebuild(kept: Sequence[Any]) -> list[Any]:
+    """The arguments for a replay. Call it only after the walk, when each buffer's size is known."""
+    return [_view(item) if isinstance(item, _Placement) else item for item in kept]
+
+
+def _view(placement: _Placement) -> Tensor:
+    buffer = placement.buffer
+    if buffer.replica is None:
+        buffer.replica = compat.empty([buffer.nbytes], "uint8", buffer.device)
+    key = placement[1:]
+    if key not in buffer.views:
+        view = compat.view(buffer.replica, placement.shape, placement.dtype, placement.offset)
+        if placement.is_rebased:
+            view = compat.global_function("vm.builtin.ensure_zero_offset")(view)
+        buffer.views[key] = view
+    return buffer.views[key]

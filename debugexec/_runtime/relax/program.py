@@ -1,0 +1,162 @@
+"""A Relax executable on a local device: the calls are recorded from the stock VM."""
+
+import functools
+import re
+import traceback
+from typing import Any
+
+from debugexec._base.messages import cause, listing, suggestion
+from debugexec._runtime import compat, interrupts, library, timers
+from debugexec._runtime.compat import Device, Function, Module
+from debugexec._runtime.inputs import Inputs
+from debugexec._runtime.program import Observer, Program, Recording, WholeModel, kernel_error, restore
+from debugexec._runtime.relax import vm_layout
+from debugexec._runtime.relax.listing import Listing
+from debugexec._runtime.relax.sites import SiteCursor
+from debugexec._runtime.relax.walk import RelaxWalk
+from debugexec._runtime.remote import connection
+from debugexec._types import build_info
+from debugexec._types.build_info import BuildInfo, InputSpec
+from debugexec.errors import DebugExecError, DeviceError, InputError, KernelError
+
+
+class RelaxProgram(Program):
+    kind = "relax"
+    entry: str
+
+    def __init__(self, module: Module, devices: list[Device], info: BuildInfo | None, entry: str | None) -> None:
+        self.module = module
+        self.device = devices[0]
+        self._devices = devices
+        self.info = info
+        self._listing = self._read_listing()
+        if self._listing.is_compiled_to_native():
+            raise InputError(
+                "This executable was built with exec_mode='compiled', which hides its kernel calls. "
+                "Build it with the default exec_mode='bytecode'."
+            )
+        if info and info.fingerprint != build_info.fingerprint(self._listing.text):
+            raise InputError(
+                "The graph describes a different build from this library. Pass the pair that one "
+                "debugexec.build() returned, or None as the graph to go without layer names."
+            )
+        self._functions = frozenset(self._listing.functions())
+        self.entry = self._choose_entry(entry)
+        try:
+            self._vm = self._start_vm(devices)
+        except Exception as error:
+            raise _start_error(error) from None
+        self.inputs = Inputs(self._input_specs(), self.device)
+        self._overwrites: dict[str, set[int]] = {}
+
+    def _read_listing(self) -> Listing:
+        return read_listing(self.module)
+
+    def _start_vm(self, devices: list[Device]) -> Module:
+        return vm_layout.start_vm(self.module, devices)
+
+    def _choose_entry(self, entry: str | None) -> str:
+        if entry is None and len(self._functions) == 1:
+            return next(iter(self._functions))
+        name = entry or "main"
+        if name not in self._functions:
+            raise InputError(
+                f"The executable has no function {name!r}.{suggestion(name, self._functions)} "
+                f"Choose one of {listing(sorted(self._functions))} with entry= or --entry."
+            )
+        return name
+
+    def _input_specs(self) -> list[InputSpec]:
+        if self.info and self.entry in self.info.inputs:
+            return list(self.info.inputs[self.entry])
+        arity, name = self._vm["get_function_arity"](self.entry), self._vm["get_function_param_name"]
+        return self._listing.input_specs(self.entry, [str(name(self.entry, i)) for i in range(arity)])
+
+    def _kernel_name(self, function: Function) -> str:
+        """A kernel that is passed as a value has no name, but it gives it when it refuses its arguments."""
+        try:
+            function()
+        except Exception as error:
+            traceback.clear_frames(error.__traceback__)  # classic TVM's form a cycle, which would hold a session
+            known = set(self._listing.packed_functions())
+            return next((word for word in re.findall(r"\w+", cause(error)) if word in known), "unnamed_kernel")
+        return "unnamed_kernel"
+
+    def _instrument(self, walk: RelaxWalk) -> Function:
+        return walk.instrument
+
+    def walk(self, observer: Observer) -> Recording:
+        arguments = self.inputs.arguments()
+        cursor = SiteCursor(self.info, self.entry) if self.info else None
+        is_remote = compat.is_remote(self.device)
+        walk = RelaxWalk(self.inputs, self._functions, cursor, self._overwrites, self._kernel_name, observer, is_remote)
+        try:
+            with interrupts.preserved():
+                return walk.recording(self._run_instrumented(walk, arguments))
+        finally:
+            walk.abandon()
+            restore(walk.originals)
+
+    def _run_instrumented(self, walk: RelaxWalk, arguments: list[Any]) -> Any:
+        self._vm["set_instrument"](self._instrument(walk))
+        try:
+            return self._vm[self.entry](*arguments)
+        except Exception as error:
+            failure = walk.error or _run_error(walk, error)
+        finally:
+            vm_layout.remove_instrument(self._vm)
+        raise failure
+
+    @functools.cached_property
+    def _plain_vm(self) -> Module:
+        return self._vm if vm_layout.CAN_REMOVE_INSTRUMENT else self._start_vm(self._devices)
+
+    def whole_model(self) -> WholeModel | None:
+        function, arguments = self._plain_vm[self.entry], self.inputs.arguments()
+        timer = timers.local_timer(function, arguments, self.device)
+        return WholeModel("the stock VM", functools.partial(function, *arguments), timer)
+
+    def output_count(self) -> int:
+        return self._listing.output_count(self.entry)
+
+
+def read_listing(module: Module) -> Listing:
+    try:
+        constants = module["stats"]()
+    except Exception:  # it cannot print a float constant; the inputs' types are then unknown
+        constants = ""
+    return Listing(str(module["as_text"]()), str(constants))
+
+
+def _start_error(error: Exception) -> DebugExecError:
+    if isinstance(error, DebugExecError):
+        return error
+    if lost := connection.loss(error):
+        return lost
+    if missing := re.search(r"Cannot find (?:ffi::Function|PackedFunc) (\S+)", str(error)):
+        return InputError(
+            f"The library has no kernel {missing[1]!r}, and no function of that name is registered. "
+            "Link it in, or register it before loading the model."
+        )
+    if library.mentions_gpu(cause(error)):
+        return DeviceError(
+            f"The model needs a GPU runtime that this machine or its TVM lacks ({cause(error)}). "
+            "Install the driver, or run it on its device with --rpc."
+        )
+    if "architecture mismatch" in cause(error):
+        return InputError("The model's target is another processor. Run it there with --rpc, or build for this one.")
+    return InputError(f"The VM cannot load this executable: {cause(error)}")
+
+
+def _run_error(walk: RelaxWalk, error: Exception) -> DebugExecError:
+    failure: DebugExecError
+    if walk.running_node:
+        failure = kernel_error(walk.running_node, error)
+    elif lost := connection.loss(error):
+        failure = lost
+    elif walk.has_started:
+        failure = KernelError(f"The VM failed between two kernels: {cause(error)}")
+    else:
+        failure = InputError(f"The inputs do not fit the model: {cause(error)}")
+    failure.__cause__ = error
+    return failure

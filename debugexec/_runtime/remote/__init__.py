@@ -1,0 +1,1 @@
+"""Devices behind TVM's RPC server."""

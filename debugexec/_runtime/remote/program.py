@@ -1,0 +1,178 @@
+"""A Relax executable on a remote device.
+
+A stock server takes no instrument, so the executable's own bytecode runs in a VM on the host. Its tensors and
+its kernels are on the device.
+"""
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from debugexec._runtime import compat, tensors, timers
+from debugexec._runtime.compat import Device, Function, Module, Tensor
+from debugexec._runtime.program import Call, Observer, Recording, WholeModel, restore
+from debugexec._runtime.relax import vm_layout
+from debugexec._runtime.relax.listing import Listing
+from debugexec._runtime.relax.program import RelaxProgram, read_listing
+from debugexec._runtime.relax.walk import RelaxWalk, is_vm_function
+from debugexec._runtime.remote import connection
+from debugexec._runtime.remote.uploads import session_of
+from debugexec._types.build_info import BuildInfo
+from debugexec.errors import InputError
+
+_READ_BY_THE_VM = ("vm.builtin.read_if_cond", "vm.builtin.tensor_to_shape")
+_vm_numbers = itertools.count()
+
+
+class RemoteRelaxProgram(RelaxProgram):
+    def __init__(
+        self, module: Module, executable: bytes, devices: list[Device], info: BuildInfo | None, entry: str | None
+    ) -> None:
+        self._session = session_of(devices[0])
+        self._executable = executable
+        self._stand_ins: dict[str, tuple[str, Function]] = {}
+        """By the name that the host's VM calls: the name in the executable, and what runs instead."""
+        self._wrappers: dict[tuple[str, int], Module] = {}
+        super().__init__(module, devices, info, entry)
+
+    def _read_listing(self) -> Listing:
+        return read_listing(vm_layout.load_executable(self._executable))  # classic RPC cannot carry the text
+
+    def _start_vm(self, devices: list[Device]) -> Module:
+        prefix = f"debugexec.remote.{next(_vm_numbers)}."
+
+        def redirect(name: str) -> str:
+            stand_in = self._stand_in(name)
+            if stand_in is None:
+                return name
+            self._stand_ins[prefix + name] = name, stand_in
+            return prefix + name
+
+        executable = vm_layout.load_executable(vm_layout.renamed(self._executable, redirect))
+        del self._executable
+        with vm_layout.registered({name: function for name, (_, function) in self._stand_ins.items()}):
+            return vm_layout.start_vm_over_session(executable, devices)
+
+    def _stand_in(self, name: str) -> Function | None:
+        """None where the host's own function is right."""
+        if name in _READ_BY_THE_VM:
+            return functools.partial(_on_a_copy, compat.global_function(name))
+        if name == "vm.builtin.to_device":
+            return functools.partial(_to_device, self._session)
+        if is_vm_function(name):
+            return None
+        function = compat.find_function(self.module, name) or compat.find_function(self._session._sess, name)
+        if function is None:
+            raise InputError(
+                f"The library has no kernel {name!r}, and the device has no function of that name. "
+                "Link it in, or register it in the RPC server."
+            )
+        return functools.partial(_call_remotely, function, self._session)
+
+    def _instrument(self, walk: RelaxWalk) -> Function:
+        stand_ins = self._stand_ins
+
+        def instrument(function: Function, name: str, *rest: Any) -> None:
+            name, function = stand_ins.get(str(name), (name, function))
+            walk.instrument(function, name, *rest)
+
+        return instrument
+
+    def walk(self, observer: Observer) -> Recording:
+        with connection.reporting_loss():
+            originals = [] if self.info else self._copies_of_inputs()
+            try:
+                recording = super().walk(observer)
+            finally:
+                restore(originals)
+        recording.originals[:0] = originals
+        return recording
+
+    def _copies_of_inputs(self) -> list[tuple[Tensor, Tensor]]:
+        """In a bare executable, only fetching them could tell whether a kernel that has outputs overwrites them."""
+        data = [value for position, value in self.inputs.values.items() if not self.inputs.specs[position].is_weight]
+        return [(tensor, tensors.duplicate(tensor)) for tensor in tensors.leaves(data) if compat.is_tensor(tensor)]
+
+    def timer(self, call: Call) -> timers.Timer | None:
+        kernel = call.node.kernel
+        if is_vm_function(kernel):
+            return None
+        args = [_sent(value, self._session) for value in call.args]
+        if compat.find_function(self.module, kernel) is None:
+            return timers.module_timer(self._session._sess, kernel, args, self.device)
+        if vm_layout.TIMES_IMPORTED_FUNCTIONS:
+            return timers.module_timer(self.module, kernel, args, self.device)
+        return timers.module_timer(self._wrapper(kernel, len(args)), vm_layout.WRAPPER_ENTRY, args, self.device)
+
+    def _wrapper(self, kernel: str, arity: int) -> Module:
+        if (kernel, arity) not in self._wrappers:
+            wrapper = vm_layout.load_executable(vm_layout.wrapper_executable(kernel, arity), self._session.get_function)
+            wrapper.import_module(self.module)
+            self._wrappers[kernel, arity] = vm_layout.start_vm(wrapper, self._devices)
+        return self._wrappers[kernel, arity]
+
+    def whole_model(self) -> WholeModel | None:
+        values = self.inputs.arguments()
+        if any(isinstance(value, tuple) and not isinstance(value, compat.Shape) for value in values):
+            return None  # RPC carries no tuple of tensors
+        with connection.reporting_loss():
+            arguments = [_sent(value, self._session) for value in values]
+            vm = _StockVM(self.module, self._devices, self.entry, arguments)
+        return WholeModel("the stock VM on the device", vm.run, vm.time)
+
+
+class _StockVM:
+    """All on the device's side."""
+
+    def __init__(self, module: Module, devices: list[Device], entry: str, arguments: Sequence[Any]) -> None:
+        self._device, self._entry, self._arguments = devices[0], entry, arguments
+        self._vm = vm_layout.start_vm(module, devices)
+
+    def run(self) -> None:
+        with connection.reporting_loss():
+            self._vm["set_input"](self._entry, *self._arguments)
+            self._vm["invoke_stateful"](self._entry)
+
+    def time(self, number: int, repeat: int, cold: bool = False) -> Sequence[float]:
+        with connection.reporting_loss():
+            self._vm["set_input"](self._entry, *self._arguments)
+            return timers.module_timer(self._vm, "invoke_stateful", [self._entry], self._device)(number, repeat, cold)
+
+    def __del__(self) -> None:
+        # The server's pool would keep the VM's buffers until the session ends. Only unused ones are released.
+        with contextlib.suppress(Exception):
+            del self._vm
+            session_of(self._device).get_function("vm.builtin.memory_manager.clear")()
+
+
+def _is_on_host(value: Any) -> bool:
+    return compat.is_tensor(value) and not compat.is_remote(value.device)
+
+
+def _sent(value: Any, session: Any) -> Any:
+    if isinstance(value, compat.Shape):
+        return session.get_function(vm_layout.SHAPE_CONSTRUCTOR)(*map(int, value))
+    if _is_on_host(value):
+        return tensors.upload(tensors.read(value), session.cpu())
+    return str(value) if isinstance(value, str) else value
+
+
+def _call_remotely(function: Function, session: Any, *args: Any) -> Any:
+    """The VM keeps its heap of symbolic dimensions on the host, where shape functions must find and leave it."""
+    sent = [_sent(value, session) for value in args]
+    result = function(*sent)
+    for value, copy in zip(args, sent, strict=True):
+        if _is_on_host(value):
+            copy.copyto(value)
+    return result
+
+
+def _on_a_copy(function: Callable[[Any], Any], value: Any) -> Any:
+    """A remote read ignores a view's offset."""
+    return function(tensors.duplicate(value) if compat.is_tensor(value) else value)
+
+
+def _to_device(session: Any, tensor: Tensor, device_type: int, index: int, *_scope: str) -> Tensor:
+    return tensors.upload(tensors.read(tensor), session.device(device_type, index))

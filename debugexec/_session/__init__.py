@@ -1,0 +1,1 @@
+"""A model as the user gave it: loaded, fed and recorded."""

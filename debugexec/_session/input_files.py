@@ -1,0 +1,139 @@
+"""Model inputs from the files that people have: .npz, .npy, ONNX .pb tensors and test_data_set folders."""
+
+import math
+import re
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from debugexec._base import dtypes
+from debugexec._base.messages import cause, counted, listing, warn
+from debugexec._types.build_info import InputSpec
+from debugexec.errors import InputError
+
+Arrays = dict[str, NDArray[Any]]
+_POSITIONAL = re.compile(r"arr_([0-9]{1,6})")
+
+
+def read_inputs(arguments: Sequence[str]) -> Arrays:
+    """Each argument is FILE or NAME=FILE. Arrays that have no name get NumPy's: arr_0, arr_1 and on."""
+    found: Arrays = {}
+    for argument in arguments:
+        name, path = _split(argument)
+        arrays = _read(path)
+        if name is not None:
+            if len(arrays) != 1 and name not in arrays:
+                raise InputError(f"{path} holds {listing(arrays)}. NAME=FILE needs a file with one array.")
+            arrays = {name: arrays.get(name, next(iter(arrays.values())))}
+        for key, array in arrays.items():
+            if key in found:
+                what = (
+                    "Several files hold an array without a name"
+                    if _POSITIONAL.fullmatch(key)
+                    else f"{key!r} is given twice"
+                )
+                raise InputError(f"{what}. Give each input once, as NAME=FILE.")
+            found[key] = array
+    return found
+
+
+def _split(argument: str) -> tuple[str | None, Path]:
+    if not Path(argument).exists():
+        # Both a name and a path may hold "=".
+        for match in re.finditer("=", argument):
+            if (path := Path(argument[match.end() :]).expanduser()).exists() and argument[match.end() :]:
+                return argument[: match.start()], path
+        raise InputError(f"The input file {argument.partition('=')[2] or argument} does not exist. Check the path.")
+    return None, Path(argument)
+
+
+def _read(path: Path) -> Arrays:
+    try:
+        if path.is_dir():
+            return _read_data_set(path)
+        with path.open("rb") as file:
+            start = file.read(6)
+            file.seek(0)
+            if start == np.lib.format.MAGIC_PREFIX:
+                return {"arr_0": _read_npy(file, path.stat().st_size)}
+            if start.startswith(b"PK"):
+                return _read_npz(file)
+        if path.suffix.lower() == ".pb":
+            return _read_protobuf(path, 0)
+        raise ValueError("it is not .npz, .npy or an ONNX .pb tensor")
+    except InputError:
+        raise
+    except Exception as error:  # zip, zlib, protobuf and NumPy's header parser each have their own
+        raise InputError(f"Cannot read the inputs in {path}: {cause(error)}. Save them again with np.savez.") from None
+
+
+def _read_npz(file: IO[bytes]) -> Arrays:
+    with zipfile.ZipFile(file) as archive:
+        members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+        if not members:
+            raise ValueError("it holds no array")
+        return {member.filename[:-4]: _read_npy(archive.open(member), member.file_size) for member in members}
+
+
+def _read_npy(file: IO[bytes], size: int) -> NDArray[Any]:
+    formats = np.lib.format
+    read_header = formats.read_array_header_1_0 if formats.read_magic(file) == (1, 0) else formats.read_array_header_2_0
+    shape, _, dtype = read_header(file)
+    if dtype.hasobject:
+        raise ValueError("it holds an object array, which only pickle could load; use one numeric array an input")
+    if math.prod(shape) * dtype.itemsize > size:
+        raise ValueError("it is cut short")
+    file.seek(0)
+    return formats.read_array(file, allow_pickle=False)
+
+
+def _read_data_set(folder: Path) -> Arrays:
+    numbered = {
+        int(match[1]): path for path in folder.iterdir() if (match := re.fullmatch(r"input_(\d+)\.pb", path.name))
+    }
+    if not numbered:
+        sets = sorted(path.name for path in folder.glob("test_data_set*"))
+        hint = f"Give one of its data sets: {listing(sets)}." if sets else "Give a test_data_set folder, or a file."
+        raise InputError(f"The folder {folder} holds no input_0.pb. {hint}")
+    return {
+        name: array for number in sorted(numbered) for name, array in _read_protobuf(numbered[number], number).items()
+    }
+
+
+def _read_protobuf(path: Path, position: int) -> Arrays:
+    try:
+        import onnx.numpy_helper
+    except ImportError:
+        raise InputError(f'Reading {path} needs onnx. Install the extra: pip install ".[onnx]"') from None
+    tensor = onnx.load_tensor(str(path))
+    return {tensor.name or f"arr_{position}": onnx.numpy_helper.to_array(tensor, str(path.parent))}
+
+
+def match_inputs(arrays: Arrays, specs: Sequence[InputSpec]) -> Arrays:
+    """The arrays by the model's names: those without one go to its inputs in order."""
+    names = {name for spec in specs for name in (spec.name, spec.source_name)}
+    nameless = {int(match[1]): key for key in arrays if key not in names and (match := _POSITIONAL.fullmatch(key))}
+    matched = {key: array for key, array in arrays.items() if key not in nameless.values()}
+    open_names = [s.name for s in specs if not s.is_weight and s.name not in matched and s.source_name not in matched]
+    if nameless and len(nameless) != len(open_names):
+        raise InputError(
+            f"The inputs hold {counted(len(nameless), 'array')} without a name, and the model needs "
+            f"{listing(open_names)}. Name them: np.savez(FILE, NAME=array), or --inputs NAME=FILE."
+        )
+    if len(nameless) > 1:
+        warn(f"The input arrays have no names, so they were taken in order as {listing(open_names)}.")
+    matched |= {name: arrays[nameless[rank]] for name, rank in zip(open_names, sorted(nameless), strict=False)}
+    wanted = {name: spec.dtype for spec in specs for name in (spec.name, spec.source_name)}
+    return {name: _typed(array, wanted.get(name)) for name, array in matched.items()}
+
+
+def _typed(array: NDArray[Any], dtype: str | None) -> NDArray[Any]:
+    """np.save turns bfloat16 and float8 into plain bytes; the model says what they were."""
+    lost = dtype and not dtypes.is_native(dtype) and array.dtype.name.startswith("void") and not array.dtype.names
+    if dtype and lost and array.dtype.itemsize == dtypes.numpy_dtype(dtype).itemsize:
+        return array.view(dtypes.numpy_dtype(dtype))
+    return array

@@ -1,0 +1,189 @@
+"""Running a model a node at a time.
+
+The VM calls us and cannot be paused, so the walk runs on a thread of its own and waits there after each
+node. Only one of the two threads works at a time.
+"""
+
+import atexit
+import queue
+import threading
+from collections.abc import Generator, Mapping
+from typing import Any, NoReturn
+
+from numpy.typing import NDArray
+
+from debugexec._base import arrays
+from debugexec._dump.classic.graph import NOP
+from debugexec._dump.dump import check_output
+from debugexec._runtime import compat, tensors
+from debugexec._runtime.compat import Tensor
+from debugexec._runtime.graph.debug_module import DebugModuleProgram
+from debugexec._runtime.inputs import Inputs
+from debugexec._runtime.program import Call, Observer, Program, Recording, StopWalk, restore
+from debugexec._runtime.relax.sites import flatten
+from debugexec._types.nodes import Node
+from debugexec.errors import InputError
+
+
+class Step:
+    """One node, just after it ran. Its tensors can be reached until the loop moves on."""
+
+    def __init__(self, node: Node, inputs: list[Tensor], outputs: list[Tensor]) -> None:
+        self.node = node
+        self._tensors: tuple[list[Tensor], list[Tensor]] | None = inputs, outputs
+
+    @property
+    def inputs(self) -> list[NDArray[Any]]:
+        """Copies of the tensors that the kernel read, weights included, as they were before it ran."""
+        return [tensors.read(tensor) for tensor in self._live()[0]]
+
+    @property
+    def outputs(self) -> list[NDArray[Any]]:
+        """Copies: to change the run, use `replace_output`."""
+        return [tensors.read(tensor) for tensor in self._live()[1]]
+
+    def replace_output(self, array: Any, output: int = 0) -> None:
+        """Later nodes get these values in place of the kernel's."""
+        outputs = self._live()[1]
+        check_output(self.node, output)
+        info = self.node.outputs[output]
+        value = tensors.read(array) if compat.is_tensor(array) else array
+        what = f"The replacement for output {output} of node {self.node.index} {self.node.name!r}"
+        tensors.write(outputs[output], arrays.fit(value, info.shape, info.dtype, what))
+
+    def _live(self) -> tuple[list[Tensor], list[Tensor]]:
+        if self._tensors is None:
+            raise InputError(
+                f"The run has moved on from node {self.node.index} {self.node.name!r}, and its memory is reused. "
+                "Read step.inputs and step.outputs inside the loop, and keep the arrays."
+            )
+        return self._tensors
+
+    def __repr__(self) -> str:
+        return f"<Step: {self.node.describe()}>"
+
+
+def steps(program: Program) -> Generator[Step, None, Recording]:
+    """Closing the generator ends the walk."""
+    if isinstance(program, DebugModuleProgram):
+        raise InputError("A module from debug_create hides its kernels' arguments. Use create(graph, lib, device).")
+    program.inputs.arguments()
+    walker = _Walker(program)
+    # A loop that is left open at exit must be ended while its thread can still run.
+    atexit.register(walker.stop)
+    try:
+        walker.start()
+        while isinstance(event := walker.advance(), Step):
+            try:
+                yield event
+            finally:
+                event._tensors = None
+        return event
+    finally:
+        walker.stop()
+        atexit.unregister(walker.stop)
+
+
+class _Walker(Observer):
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._thread = threading.Thread(target=self._walk, name="debugexec-steps", daemon=True)
+        self._events: queue.SimpleQueue[Step | Recording | BaseException] = queue.SimpleQueue()
+        self._turn = threading.Semaphore(0)
+        self._stopping = False
+        self._inputs: list[Tensor] = []
+        functions = program.info.functions.values() if program.info else ()
+        self._in_place_kernels = {site.kernel for sites in functions for site in flatten(sites) if site.in_place}
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def advance(self) -> Step | Recording:
+        self._turn.release()
+        event = self._events.get()
+        if isinstance(event, BaseException):
+            raise event
+        return event
+
+    def stop(self) -> None:
+        """Waits for the kernel that is running, if one is."""
+        self._stopping = True
+        self._turn.release()
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def _wait_for_turn(self) -> None:
+        if not self._stopping:
+            self._turn.acquire()
+        if self._stopping:
+            raise StopWalk
+
+    def _walk(self) -> None:
+        program, inputs = self._program, self._program.inputs
+        outcome: Recording | BaseException
+        try:
+            self._wait_for_turn()
+            viewed = _viewed_inputs(program)
+            program.inputs = _ReservedInputs(inputs, self._thread)
+            try:
+                outcome = program.walk(self)
+            finally:
+                restore(viewed)
+                program.inputs = inputs
+        except BaseException as error:
+            outcome = error
+        # A queued exception would keep the walk's tensors alive through its traceback.
+        if not self._stopping:
+            self._events.put(outcome)
+
+    def before(self, call: Call) -> None:
+        node = call.node
+        if call.function is None:
+            return
+        # What a kernel overwrites is known only afterwards. Weights are large, and safe unless there is a sign.
+        suspect = call.overwritten or node.kernel in self._in_place_kernels
+        spares_weights = not suspect and any(arg.role == "output" for arg in node.args)
+        self._inputs = [
+            value if arg.role == "weight" and spares_weights else tensors.duplicate(value)
+            for value, arg in zip(call.args, node.args, strict=True)
+            if arg.role != "output" and compat.is_tensor(value)
+        ]
+
+    def after(self, call: Call) -> None:
+        inputs, self._inputs = self._inputs, []
+        if call.function is None:  # a view: its input is its output, in another shape
+            pairs = zip(call.node.args, call.outputs[:1], strict=False)
+            inputs = [tensors.duplicate(compat.view(view, arg.shape or (), arg.dtype or "")) for arg, view in pairs]
+        self._events.put(Step(call.node, inputs, list(call.outputs)))
+        self._wait_for_turn()
+
+
+def _viewed_inputs(program: Program) -> list[tuple[Tensor, Tensor]]:
+    """Replacing the output of a `__nop` writes to its input, which may be the model's."""
+    names = {arg.name for node in program.planned_nodes() if node.kernel == NOP for arg in node.args}
+    values = program.inputs.values.items()
+    return [(value, tensors.duplicate(value)) for position, value in values if program.inputs.label(position) in names]
+
+
+class _ReservedInputs(Inputs):
+    """The same inputs, for one thread alone. Every way to run a model asks for them first."""
+
+    __slots__ = ("_owner",)
+
+    def __init__(self, inputs: Inputs, owner: threading.Thread) -> None:
+        self.__dict__ = inputs.__dict__
+        self._owner = owner
+
+    def set(self, values: Mapping[Any, Any]) -> None:
+        self._refuse()
+
+    def arguments(self) -> list[Any]:
+        if threading.current_thread() is not self._owner:
+            self._refuse()
+        return super().arguments()
+
+    def _refuse(self) -> NoReturn:
+        raise InputError(
+            "This module is in the middle of steps(). Finish that loop, call close() on its iterator, "
+            "or use a second module."
+        )

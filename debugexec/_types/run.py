@@ -1,0 +1,83 @@
+"""Everything a dump says about a run as a whole."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from debugexec._types.nodes import Argument, Node, TensorInfo
+
+
+@dataclass(frozen=True)
+class Bandwidth:
+    working_set_bytes: int
+    gb_per_s: float
+
+
+@dataclass(frozen=True)
+class Peak:
+    """What the device was measured to do at best, at the run's thread count."""
+
+    gflops: float
+    bandwidths: tuple[Bandwidth, ...]
+    """From the smallest working set to one that no cache holds."""
+    method: str = ""
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """None is "not known"."""
+
+    created: str | None = None
+    debugexec_version: str | None = None
+    tvm_version: str | None = None
+    kind: Literal["relax", "graph"] = "relax"
+    model: str | None = None
+    """The file that the model came from."""
+    model_sha256: str | None = None
+    load_options: dict[str, Any] | None = None
+    """What it takes, beside `model`, to load the same model again; None where that is not possible."""
+    entry: str | None = None
+    target: str | None = None
+    fused: bool | None = None
+    device: str | None = None
+    remote: str | None = None
+    processor: str | None = None
+    cores: int | None = None
+    threads: int | None = None
+    unused_vector_features: tuple[str, ...] = ()
+    """Vector instructions that the processor has and the target does not use."""
+    peak: Peak | None = None
+    tensors: str = "all"
+    generated_inputs: tuple[str, ...] = ()
+    """Inputs that were made up because none was given."""
+    input_sha256: dict[str, str] = field(default_factory=dict)
+    names_note: str | None = None
+
+
+@dataclass(frozen=True)
+class Failure:
+    message: str
+    node: Node | None = None
+    """The node that was running, where one was."""
+
+
+@dataclass(frozen=True)
+class Run:
+    conditions: Conditions
+    complete: bool = False
+    timed: bool = False
+    inputs: tuple[TensorInfo, ...] = ()
+    weights: tuple[TensorInfo, ...] = ()
+    outputs: tuple[Argument, ...] = ()
+    """Where each of the model's outputs comes from."""
+    failure: Failure | None = None
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Where the model and its inputs came from, which only the caller knows."""
+
+    model: str | None = None
+    model_sha256: str | None = None
+    load_options: dict[str, Any] | None = None
+    remote: str | None = None
+    generated_inputs: tuple[str, ...] = ()

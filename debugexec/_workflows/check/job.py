@@ -1,0 +1,89 @@
+"""Checking a build against the framework that its model came from."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from debugexec._analysis.numerics.closeness import Tolerance
+from debugexec._process.supervisor import supervise
+from debugexec._session import model_source
+from debugexec._session.model_source import ModelFile
+from debugexec._workflows.check.source_file import source_of_library
+from debugexec.errors import InputError
+from debugexec.report._divergence import DivergenceReport
+
+
+def check(
+    model: Any,
+    inputs: Mapping[str, Any] | str | os.PathLike[str],
+    *,
+    target: Any = None,
+    input_shapes: Mapping[str, Sequence[int | str] | str] | None = None,
+    pipeline: Any = None,
+    fuse: bool = True,
+    schedule: Any = None,
+    source: Any = None,
+    device: Any = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    out: str | os.PathLike[str] | None = None,
+) -> DivergenceReport:
+    """Finds the first node at which a TVM build departs from ONNX Runtime or eager torch.
+
+    Args:
+        model: An ONNX file or ModelProto, or a `.pt2` file or ExportedProgram, to build. Or a build:
+            the `(graph, lib)` from `build`, or a saved library's path.
+        inputs: Arrays by name, or a file of them.
+        target, input_shapes, pipeline, fuse, schedule: As for `build`. For a model that is built already,
+            `pipeline` and `schedule` say which passes of your own it had, so that a fault can be narrowed.
+        source: The source model of a build that was not made from a file, or whose file has moved.
+        device: A TVM device or its name. By default, the first of the target's kind.
+        rtol, atol: An element agrees within `atol + rtol * |reference|`. By default they follow the dtype.
+        out: A folder that gets the run's dump, with a reproducer of any fault. By default nothing is kept.
+    """
+    tolerance = Tolerance(rtol, atol)
+    if isinstance(inputs, (str, os.PathLike)):
+        given: Any = (os.fspath(inputs),)
+    elif isinstance(inputs, Mapping):
+        given = inputs
+    else:
+        raise InputError(f"inputs must be a dict of arrays by name, or a file, not a {type(inputs).__name__}.")
+    options = {"target": target, "input_shapes": input_shapes, "pipeline": pipeline, "schedule": schedule}
+    options = {name: value for name, value in options.items() if value is not None} | ({} if fuse else {"fuse": False})
+    return _check_here(CheckJob(model, given, options, source, device, tolerance, None if out is None else Path(out)))
+
+
+@dataclass(frozen=True)
+class CheckJob:
+    model: Any
+    inputs: Mapping[str, Any] | tuple[str, ...]
+    """Arrays, or the arguments of --inputs."""
+    build_options: dict[str, Any]
+    source: Any
+    device: Any
+    tolerance: Tolerance
+    out: Path | None
+
+
+def check_in_child(job: CheckJob, timeout: float | None) -> DivergenceReport:
+    """For a model and inputs that are files."""
+    file = ModelFile(job.model, build_options=job.build_options)
+    if file.is_graph:
+        raise InputError(f"{job.model} names no source model. Give an .onnx or .pt2 file, or compare dumps with diff.")
+    file.check()
+    source = file if file.is_source else ModelFile(source_of_library(job.model, job.source))
+    return supervise(_check_here, job, timeout=timeout, needs_torch=source.needs_torch)
+
+
+def _check_here(job: CheckJob) -> DivergenceReport:
+    from debugexec._workflows.check.procedure import check_subject
+    from debugexec._workflows.check.subject import open_subject
+
+    subject = open_subject(job.model, job.source, job.build_options, job.device)
+    if isinstance(job.inputs, tuple):
+        model_source.feed(subject.program, ModelFile(Path()), job.inputs)
+    else:
+        subject.program.inputs.set(job.inputs)
+    return DivergenceReport(check_subject(subject, job.tolerance, job.out))

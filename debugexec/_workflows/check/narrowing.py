@@ -1,0 +1,157 @@
+"""From a wrong tensor to the one source node at fault, by compiling pieces of the model."""
+
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from debugexec._analysis.numerics.closeness import Array
+from debugexec._analysis.numerics.divergence import Cause
+from debugexec._base.messages import listing
+from debugexec._workflows.check.pieces import Piece, PieceCompiler, Recipe
+from debugexec._workflows.check.references.framework import Operation
+from debugexec._workflows.check.references.run import Reference, operands
+from debugexec._workflows.check.rounding import Judge
+
+# Shrinking costs a build for each operation.
+_MOST_TO_SHRINK = 16
+_WRONG_ALONE = "It is wrong even when compiled alone and given the reference's inputs, so this is not rounding."
+
+
+@dataclass(frozen=True)
+class Fault:
+    cause: Cause
+    explanation: str
+    culprit: Operation | None = None
+    piece: Piece | None = None
+    suspects: Sequence[Operation] = ()
+
+
+class Narrower:
+    """`trusted` names the tensors that held the reference's values when the wrong ones were computed."""
+
+    def __init__(self, reference: Reference, judge: Judge, recipe: Recipe, trusted: Container[str]) -> None:
+        self._reference = reference
+        self._compiler = PieceCompiler(reference, recipe)
+        self._judge = judge
+        self._recipe = recipe
+        self._trusted = trusted
+
+    def narrow(self, name: str, wrong: Array, is_fused: bool) -> Fault | None:
+        """None where every operation is right, and one of them only magnified another's rounding."""
+        region = self._reference.region(name, self._trusted)
+        unconfirmed, right_when_apart = None, False
+        for operations, piece in self._opened_up(name, region):
+            culprit = self._first_wrong(operations, piece)
+            found = piece.actual[name]
+            if self._judge.measure(found, wrong).agrees:
+                if culprit:
+                    return self._blame(culprit, piece)
+                if self._judge.tolerance.is_default and found.shape == piece.expected[name].shape:
+                    return None
+            if culprit and not unconfirmed:
+                unconfirmed = culprit, piece
+            right_when_apart |= self._is_right(piece, name, region)
+        if unconfirmed:
+            return self._blame(*unconfirmed)
+        if not right_when_apart:  # no build of the whole region worked, but one of a single operation may
+            for operation in region[-_MOST_TO_SHRINK:]:
+                if alone := self._shown_by([operation]):
+                    return Fault("operator", _WRONG_ALONE, operation, alone)
+        return self._of_no_single_operation(region, right_when_apart, is_fused)
+
+    def _opened_up(self, name: str, region: list[Operation]) -> Iterator[tuple[list[Operation], Piece]]:
+        """Ever larger builds that hold the region. Each of its tensors is an output, so none is fused away."""
+        wider = self._reference.region(name, self._trusted, constants=True)
+        for operations in [region, wider] if wider != region else [region]:
+            if operations and (piece := self._compiler.compile(operations, self._tensors(operations))):
+                yield operations, piece
+        # A pass may treat a node by its place in the model, and symbolic shapes are only found there.
+        if self._recipe.is_exact and region:
+            read = [each for each in operands(region) if self._reference.has_tensor(each)]
+            read = [each for each in read if not self._reference.is_constant(each)]
+            if piece := self._compiler.compile_whole(read + self._tensors(region)):
+                yield region, piece
+
+    def _tensors(self, operations: Sequence[Operation]) -> list[str]:
+        return [name for operation in operations for name in operation.outputs if self._reference.has_tensor(name)]
+
+    def _first_wrong(self, operations: Sequence[Operation], piece: Piece) -> Operation | None:
+        """Each operation is judged on the inputs that TVM gave it."""
+        given = dict(piece.actual)
+        for operation in operations:
+            own = {name: given[name] for name in operation.inputs if name in given}
+            try:
+                own = {name: _typed_like(value, piece.expected.get(name)) for name, value in own.items()}
+                expected = self._reference.evaluate([operation], own)
+            except Exception:  # its inputs were wrong already
+                return None
+            for name in operation.outputs:
+                if name not in piece.actual:
+                    given[name] = expected[name]
+                elif _misshapen(given[name], expected[name]) or not self._judge.is_right(
+                    given[name], expected[name], name, [operation], own
+                ):
+                    return operation
+        return None
+
+    def _blame(self, culprit: Operation, context: Piece) -> Fault:
+        if piece := self._shown_by([culprit]):
+            return Fault("operator", _WRONG_ALONE, culprit, piece)
+        text = "It is wrong for the inputs that it gets in the model, but a model of it alone does not show that."
+        return Fault("context", text, culprit, context)
+
+    def _of_no_single_operation(self, region: list[Operation], right_when_apart: bool, is_fused: bool) -> Fault:
+        computing = [operation for operation in region if not operation.is_view]
+        only = computing[0] if len(computing) == 1 else None
+        wrong = "It is wrong even on the reference's inputs, so this is not rounding."
+        if right_when_apart and len(region) > 1 and (piece := self._smallest_fused(region)):
+            names = listing(operation.layer for operation in piece.operations)
+            text = f"The fault shows only when fused: {names} are right apart, and wrong once the last joins the rest."
+            return Fault("fusion", f"{wrong} {text}", piece.operations[-1], piece, region)
+        if not self._recipe.is_exact:
+            text = (
+                f"TVM's own pipeline {'gets these layers right' if right_when_apart else 'cannot show it'}, so look at "
+                "this build's own passes. To narrow it further, give them to debugexec.check as pipeline or schedule."
+            )
+            return Fault("build", f"{wrong} {text}", only, None, region)
+        if right_when_apart and is_fused:
+            text = "The fault shows only when fused, and only in the whole model: compiled apart, each layer is right."
+            return Fault("fusion", f"{wrong} {text}", only, None, region)
+        return Fault("unknown", f"{wrong} No smaller model shows the fault.", only, None, region)
+
+    def _smallest_fused(self, region: list[Operation]) -> Piece | None:
+        ends = range(2, len(region) + 1) if len(region) <= _MOST_TO_SHRINK else [len(region)]
+        pieces = (self._shown_by(_leading_to_last(region[:end])) for end in ends)
+        piece = next(filter(None, pieces), None)
+        while piece and 2 < len(piece.operations) <= _MOST_TO_SHRINK:
+            if not (smaller := self._shown_by(piece.operations[1:])):
+                break
+            piece = smaller
+        return piece
+
+    def _shown_by(self, operations: Sequence[Operation]) -> Piece | None:
+        """The piece, if the last operation's results are wrong in it."""
+        piece = self._compiler.compile(operations, self._tensors(operations[-1:]))
+        return piece if piece and not all(self._is_right(piece, name, operations) for name in piece.actual) else None
+
+    def _is_right(self, piece: Piece, name: str, operations: Sequence[Operation]) -> bool:
+        actual, expected = piece.actual[name], piece.expected[name]
+        return not _misshapen(actual, expected) and self._judge.is_right(actual, expected, name, operations)
+
+
+def _misshapen(actual: Array, expected: Array) -> bool:
+    """TVM's importer turns a scalar integer into a shape of one dimension, and back."""
+    return actual.shape != expected.shape and not actual.size == expected.size == 1
+
+
+def _typed_like(value: Any, example: Any) -> Any:
+    return value if example is None else value.astype(example.dtype).reshape(example.shape)
+
+
+def _leading_to_last(operations: Sequence[Operation]) -> list[Operation]:
+    kept, needed = [], set(operations[-1].outputs)
+    for operation in reversed(operations):
+        if not needed.isdisjoint(operation.outputs):
+            kept.append(operation)
+            needed.update(operation.inputs)
+    return kept[::-1]

@@ -1,0 +1,108 @@
+"""Compiling some operations of a model on their own, and running them on the reference's values."""
+
+import zipfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from debugexec._analysis.numerics.closeness import Array
+from debugexec._build.build import build
+from debugexec._process import logs
+from debugexec._runtime import compat, tensors
+from debugexec._runtime.loading import load_program
+from debugexec._runtime.program import Observer
+from debugexec._workflows.check.references.framework import Framework, Operation, Values
+from debugexec._workflows.check.references.run import Reference, operands
+from debugexec.errors import DumpError
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to compile a piece as the model was compiled."""
+
+    options: dict[str, Any]
+    device: Any
+    is_exact: bool
+    """False where the build had passes of the user's, which are not at hand."""
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Some operations, compiled on their own and run on the reference's values."""
+
+    operations: Sequence[Operation]
+    model: Any
+    inputs: Values
+    actual: Values
+    expected: Values
+
+    def save(self, framework: Framework, folder: Path) -> Path:
+        path = folder / f"model{framework.suffix}"
+        try:
+            folder.mkdir()
+            framework.save(self.model, path)
+            for name in ("inputs", "expected", "actual"):
+                _save_arrays(folder / f"{name}.npz", getattr(self, name))
+        except OSError as error:
+            raise DumpError(f"Cannot write the reproducer in {folder}: {error.strerror}.") from None
+        return path
+
+
+def _save_arrays(path: Path, arrays: Values) -> None:
+    """np.savez would take a tensor called "file" for its own argument."""
+    with zipfile.ZipFile(path, "x") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array)
+
+
+class PieceCompiler:
+    """Its methods return None where TVM, or a pass that was written for the whole model, cannot take the piece."""
+
+    def __init__(self, reference: Reference, recipe: Recipe) -> None:
+        self._reference = reference
+        self._framework = reference.framework
+        self._recipe = recipe
+
+    def compile(self, operations: Sequence[Operation], outputs: list[str]) -> Piece | None:
+        reference = self._reference
+        given, expected = reference.values(operands(operations)), reference.values(outputs)
+        inputs = {
+            name: given.pop(name)
+            for name in list(given)
+            if reference.has_tensor(name) and not reference.is_constant(name)
+        }
+        options = {key: value for key, value in self._recipe.options.items() if key != "input_shapes"}
+        try:
+            model = self._framework.part(operations, inputs, given, expected)
+            return Piece(operations, model, inputs, self._run(model, options, inputs, outputs), expected)
+        except Exception:
+            return None
+
+    def compile_whole(self, outputs: list[str]) -> Piece | None:
+        framework = self._framework
+        inputs, expected = self._reference.values(framework.inputs), self._reference.values(outputs)
+        added = {name: value for name, value in expected.items() if name not in framework.outputs}
+        if (model := framework.exposing(added)) is None:
+            return self.compile(framework.operations, [*framework.outputs, *added])
+        try:
+            actual = self._run(model, self._recipe.options, inputs, [*framework.outputs, *added])
+        except Exception:
+            return None
+        return Piece(framework.operations, model, inputs, {name: actual[name] for name in expected}, expected)
+
+    def _run(self, model: Any, options: dict[str, Any], inputs: Values, outputs: list[str]) -> dict[str, Array]:
+        with logs.quiet():
+            program = load_program(*build(model, **options), self._recipe.device)
+        program.inputs.set(dict(enumerate(inputs.values())))
+        return dict(zip(outputs, map(as_array, program.walk(Observer()).outputs), strict=True))
+
+
+def as_array(output: Any) -> Array:
+    """A model may also return a shape or a number."""
+    if compat.is_tensor(output):
+        return tensors.read(output)
+    return np.array(tuple(output), np.int64) if isinstance(output, compat.Shape) else np.asarray(output)

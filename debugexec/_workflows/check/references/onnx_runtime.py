@@ -1,0 +1,143 @@
+"""ONNX Runtime as the reference, with a session for each kind of node, so that no tensor need stay in memory."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from debugexec._base import dtypes
+from debugexec._build.importers.onnx_model import load_onnx, real_inputs
+from debugexec._build.importers.source import require
+from debugexec._workflows.check.references.framework import Framework, Operation, Values
+
+_VIEWS = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity"}
+_SESSIONS_KEPT = 256
+# From this IR version on, a weight need not be listed as an input.
+_LOWEST_IR_VERSION = 4
+# onnx stamps a model with its own newest, which ONNX Runtime often refuses.
+_WIDELY_READ_IR_VERSION = 9
+
+
+class OnnxRuntime(Framework):
+    suffix = ".onnx"
+
+    def __init__(self, model: Any) -> None:
+        self._onnx, self._runtime = require("onnx", "onnx"), require("onnxruntime", "onnx")
+        self.label = f"ONNX Runtime {self._runtime.__version__}"
+        self.model = load_onnx(model)
+        graph = self.model.graph
+        self.weights: dict[str, Any] = {tensor.name: tensor for tensor in graph.initializer}
+        self.inputs = [value.name for value in real_inputs(self.model)]
+        self.outputs = [value.name for value in graph.output]
+        self.operations = [
+            Operation(
+                position,
+                node.name,
+                node.op_type,
+                tuple(dict.fromkeys(_names_read(node))),
+                tuple(filter(None, node.output)),
+                node,
+                reads_only_shapes=node.op_type in ("Shape", "Size"),
+                is_view=node.op_type in _VIEWS,
+            )
+            for position, node in enumerate(graph.node)
+        ]
+        self._session = functools.lru_cache(_SESSIONS_KEPT)(functools.partial(_open_session, self._runtime))
+
+    def weight(self, name: str) -> Any:
+        return self._onnx.numpy_helper.to_array(self.weights[name])
+
+    def evaluate(self, operation: Operation, values: Values) -> list[Any]:
+        node = operation.node
+        if node.op_type == "Constant" and node.attribute[0].name == "value":
+            return [self._onnx.numpy_helper.to_array(node.attribute[0].t)]
+        # With its names made positional, a node shares its session with every node like it.
+        nested = any(attribute.HasField("g") for attribute in node.attribute)
+        names = {name: name if nested else f"v{i}" for i, name in enumerate(operation.inputs + operation.outputs)}
+        inputs, outputs = ([names.get(name, "") for name in side] for side in (node.input, node.output))
+        single = self._onnx.helper.make_node(node.op_type, inputs, outputs, domain=node.domain)
+        single.attribute.extend(node.attribute)
+        feeds = {names[name]: values[name] for name in operation.inputs}
+        model = self._model(
+            [single],
+            [self._declare(name, value, sized=False) for name, value in feeds.items()],
+            [self._onnx.ValueInfoProto(name=names[name]) for name in operation.outputs],
+        )
+        model.ir_version = min(model.ir_version, _WIDELY_READ_IR_VERSION)
+        session = None if _needs_extended_types(node, feeds) else self._session(model.SerializeToString())
+        return list(session.run(None, feeds)) if session else self._evaluate_in_numpy(model, feeds)
+
+    def _evaluate_in_numpy(self, model: Any, feeds: Values) -> list[Any]:
+        from onnx.reference import ReferenceEvaluator
+
+        self.label = f"ONNX Runtime {self._runtime.__version__}, and onnx.reference for the nodes that it lacks"
+        with np.errstate(all="ignore"):
+            results = ReferenceEvaluator(model).run(None, dict(feeds))
+        return [result if isinstance(result, list) else np.asarray(result) for result in results]
+
+    def _declare(self, name: str, value: Any, sized: bool = True) -> Any:
+        helper = self._onnx.helper
+        if isinstance(value, list):
+            dtype = value[0].dtype if value else np.dtype("float32")
+            return helper.make_tensor_sequence_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), None)
+        shape = value.shape if sized else [None] * value.ndim
+        return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), shape)
+
+    def _model(self, nodes: list[Any], inputs: list[Any], outputs: list[Any], weights: Sequence[Any] = ()) -> Any:
+        return self._onnx.helper.make_model(
+            self._onnx.helper.make_graph(nodes, "part", inputs, outputs, list(weights)),
+            opset_imports=self.model.opset_import,
+            functions=self.model.functions,
+            ir_version=max(self.model.ir_version, _LOWEST_IR_VERSION),
+        )
+
+    def part(self, operations: Sequence[Operation], inputs: Values, constants: Values, outputs: Values) -> Any:
+        return self._model(
+            [operation.node for operation in operations],
+            [self._declare(name, value) for name, value in inputs.items()],
+            [self._declare(name, value) for name, value in outputs.items()],
+            [self._onnx.numpy_helper.from_array(value, name) for name, value in constants.items()],
+        )
+
+    def exposing(self, outputs: Values) -> Any:
+        model = self._onnx.ModelProto()
+        model.CopyFrom(self.model)
+        model.graph.output.extend(self._declare(name, value, sized=False) for name, value in outputs.items())
+        return model
+
+    def save(self, model: Any, path: Path) -> None:
+        self._onnx.save(model, str(path))
+
+
+def _open_session(runtime: Any, model: bytes) -> Any:
+    """None where it lacks the operator, the dtype or the opset."""
+    options = runtime.SessionOptions()
+    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    # Each session would otherwise keep a pool of threads, and of memory.
+    options.intra_op_num_threads, options.enable_cpu_mem_arena, options.enable_mem_pattern = 1, False, False
+    options.log_severity_level = 4
+    try:
+        return runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=0)
+    except Exception:
+        return None
+
+
+def _needs_extended_types(node: Any, feeds: Values) -> bool:
+    """ONNX Runtime exchanges no bfloat16, float8 or int4 with NumPy."""
+    first_extended_type = 16
+    if node.op_type == "Cast" and any(each.name == "to" and each.i >= first_extended_type for each in node.attribute):
+        return True
+    arrays = (value for value in feeds.values() if isinstance(value, np.ndarray) and value.dtype.kind != "O")
+    return not all(dtypes.is_native(array.dtype.name) for array in arrays)
+
+
+def _names_read(node: Any) -> Iterator[str]:
+    """A branch or a loop body also reads tensors of the graph around it."""
+    yield from filter(None, node.input)
+    for graph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
+        own = {value.name for value in (*graph.input, *graph.initializer)}
+        own.update(name for inner in graph.node for name in inner.output)
+        read = [name for inner in graph.node for name in _names_read(inner)] + [value.name for value in graph.output]
+        yield from (name for name in read if name not in own)

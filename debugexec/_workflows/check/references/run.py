@@ -1,0 +1,98 @@
+"""One run of a source model in its own framework, and the pieces that it can be cut into."""
+
+from collections.abc import Callable, Container, Iterable, Sequence
+from typing import Any
+
+from debugexec._base.messages import cause
+from debugexec._build.build import model_path, source_kind
+from debugexec._workflows.check.references.framework import Framework, Operation, Values
+from debugexec._workflows.check.references.onnx_runtime import OnnxRuntime
+from debugexec._workflows.check.references.spill import Spill
+from debugexec._workflows.check.references.torch_eager import TorchEager
+from debugexec.errors import InputError
+
+
+def open_framework(model: Any) -> Framework:
+    kind = source_kind(model)
+    if kind not in ("onnx", "torch"):
+        raise InputError(
+            f"A {type(model).__name__} has no source framework to be checked against. Give an ONNX file or "
+            "ModelProto, or a .pt2 file or ExportedProgram. To compare two builds, profile both and use diff."
+        )
+    return (OnnxRuntime if kind == "onnx" else TorchEager)(model_path(model) or model)
+
+
+class Reference:
+    def __init__(self, framework: Framework, values: Spill) -> None:
+        self.framework = framework
+        self.failure: str | None = None
+        """The first operation that the framework refused. What depends on it has no value."""
+        self._values = values
+        self._producers = {name: operation for operation in framework.operations for name in operation.outputs}
+        self._varying = set(framework.inputs)
+        for operation in framework.operations:
+            if not operation.reads_only_shapes and not self._varying.isdisjoint(operation.inputs):
+                self._varying.update(operation.outputs)
+
+    def run(self, inputs: Values, track: Callable[[list[Operation]], Iterable[Operation]] = iter) -> None:
+        for name, value in inputs.items():
+            self._values[name] = value
+        for operation in track(self.framework.operations):
+            if not all(name in self._values or name in self.framework.weights for name in operation.inputs):
+                continue
+            try:
+                results = self.framework.evaluate(operation, self.values(operation.inputs))
+            except Exception as error:
+                self.failure = self.failure or (
+                    f"The reference cannot run {operation.layer!r} ({operation.op}), or what follows: {cause(error)}"
+                )
+                continue
+            for name, value in zip(operation.outputs, results, strict=True):
+                self._values[name] = value
+
+    def has_tensor(self, name: str | None) -> bool:
+        return self._values.holds_array(name)
+
+    def value(self, name: str) -> Any:
+        return self._values[name] if name in self._values else self.framework.weight(name)
+
+    def values(self, names: Iterable[str]) -> dict[str, Any]:
+        return {name: self.value(name) for name in names}
+
+    def is_constant(self, name: str) -> bool:
+        """Whether the weights and the inputs' shapes settle it, so that a compiler may know it."""
+        return name not in self._varying
+
+    def region(self, name: str, trusted: Container[str], *, constants: bool = False) -> list[Operation]:
+        """The operations that lead from trusted tensors to this one, in order.
+
+        With `constants`, those that compute constants too.
+        """
+        found: set[Operation] = set()
+        pending = [name]
+        while pending:
+            operation = self._producers.get(pending.pop())
+            if operation and operation not in found:
+                found.add(operation)
+                pending += [
+                    each
+                    for each in operation.inputs
+                    if each not in trusted and (constants or not (self.is_constant(each) and self._can_be_given(each)))
+                ]
+        return sorted(found, key=lambda operation: operation.position)
+
+    def _can_be_given(self, name: str) -> bool:
+        return self.has_tensor(name) or not isinstance(self.value(name), list)
+
+    def evaluate(self, operations: Sequence[Operation], given: Values) -> dict[str, Any]:
+        """Runs the operations on the reference's own values, except for those that are `given`."""
+        values = {**self.values(name for name in operands(operations) if name not in given), **given}
+        for operation in operations:
+            values.update(zip(operation.outputs, self.framework.evaluate(operation, values), strict=True))
+        return values
+
+
+def operands(operations: Sequence[Operation]) -> list[str]:
+    """What the operations read, and do not make."""
+    made = {name for operation in operations for name in operation.outputs}
+    return list(dict.fromkeys(name for operation in operations for name in operation.inputs if name not in made))

@@ -1,0 +1,198 @@
+"""Holding a run against its reference, and finding the first node that is wrong by itself."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from debugexec._analysis.numerics.closeness import Array, Errors
+from debugexec._analysis.numerics.divergence import Divergence, NodeResult, Status, severity
+from debugexec._base import dtypes
+from debugexec._dump.dump import Dump, contents
+from debugexec._measure.capture import Announcer
+from debugexec._process import progress
+from debugexec._runtime import tensors
+from debugexec._runtime.program import Call, Program
+from debugexec._types.nodes import Node
+from debugexec._workflows.check.narrowing import Fault, Narrower
+from debugexec._workflows.check.pieces import Recipe, as_array
+from debugexec._workflows.check.references.run import Reference
+from debugexec._workflows.check.references.spill import Spill
+from debugexec._workflows.check.rounding import Judge
+
+
+@dataclass(eq=False)
+class Probe:
+    """A tensor that both sides have: a node's output, or one of the model's."""
+
+    tensor: str
+    node: Node | None
+    position: int
+    is_model_output: bool
+    errors: Errors
+    own_errors: Errors | None = None
+    """On the reference's inputs."""
+    status: Status = "match"
+
+
+class Search:
+    def __init__(self, program: Program, dump: Dump, reference: Reference, judge: Judge, spill: Spill) -> None:
+        self._program = program
+        self._dump = dump
+        self._reference = reference
+        self._judge = judge
+        self._rerun_values = spill
+        self._probes: list[Probe] = []
+        self._trusted: set[str] = set()
+        self.notes: list[str] = []
+
+    def compare(self, outputs: list[Any]) -> None:
+        """The run as it really was, with whatever error built up in it."""
+        reference, dump = self._reference, self._dump
+        for node in progress.tracked(dump.nodes, "comparing", len(dump.nodes), "node"):
+            for position, info in enumerate(node.outputs):
+                if info.name and reference.has_tensor(info.name):
+                    errors = self._judge.measure(dump.tensor(node.index, position), reference.value(info.name))
+                    self._probes.append(Probe(info.name, node, position, False, errors))
+        names = reference.framework.outputs
+        if len(names) != len(outputs):
+            self.notes.append(f"The build has {len(outputs)} outputs and the model {len(names)}; none was compared.")
+            return
+        for position, (name, source) in enumerate(zip(names, contents(dump).run.outputs, strict=True)):
+            if reference.has_tensor(name):
+                producer = None if source.node is None else dump.node(source.node)
+                errors = self._measure_output(as_array(outputs[position]), name)
+                self._probes.append(Probe(name, producer, position, True, errors))
+        self._probes.sort(key=lambda probe: probe.node.index if probe.node else len(dump.nodes))
+
+    def _measure_output(self, actual: Array, name: str) -> Errors:
+        return self._judge.measure(actual, self._reference.value(name), same_shape=actual.size != 1)
+
+    def rerun_suspects(self) -> None:
+        """One more run, in which every node gets the reference's inputs and so inherits no error."""
+        suspects = [probe for probe in self._probes if not probe.errors.agrees]
+        if not suspects:
+            return
+        corrector = _Corrector(self._reference, self._rerun_values, self._probes)
+        outputs = self._program.walk(corrector).outputs
+        progress.beat("judging the suspects", expected_s=None)
+        self._trusted = corrector.corrected
+        for probe in progress.tracked(suspects, "judging", len(suspects), "node"):
+            if probe.is_model_output:
+                self._rerun_values[probe] = as_array(outputs[probe.position])
+            elif probe not in self._rerun_values:  # the reference's values led down another branch
+                probe.status = "inherited"
+                continue
+            self._judge_rerun(probe)
+
+    def _judge_rerun(self, probe: Probe) -> None:
+        name = probe.tensor
+        actual, expected = self._rerun_values[probe], self._reference.value(name)
+        own = self._measure_output(actual, name) if probe.is_model_output else self._judge.measure(actual, expected)
+        right = own.agrees
+        if not right and not own.shapes:
+            right = self._judge.is_right(actual, expected, name, self._reference.region(name, self._trusted))
+        probe.own_errors, probe.status = own, "rounding" if right else "diverged"
+
+    def first_divergence(self, recipe: Recipe, folder: Path | None) -> Divergence | None:
+        progress.beat("narrowing the fault", expected_s=None)
+        narrower = Narrower(self._reference, self._judge, recipe, self._trusted)
+        for probe in self._probes:
+            if probe.status == "diverged":
+                is_fused = bool(probe.node and len(probe.node.layers) > 1)
+                with progress.working("narrowing the fault"):
+                    fault = narrower.narrow(probe.tensor, self._rerun_values[probe], is_fused)
+                if fault:
+                    self._mark_inherited()
+                    return self._describe(probe, fault, folder)
+                probe.status = "rounding"
+        return None
+
+    def _mark_inherited(self) -> None:
+        """After a fault, a difference is no longer put down to rounding."""
+        tainted = {probe.node.index for probe in self._probes if probe.node and probe.status == "diverged"}
+        for node in self._dump.nodes:
+            if not tainted.isdisjoint(node.producers):
+                tainted.add(node.index)
+        for probe in self._probes:
+            if probe.status == "rounding" and probe.node and probe.node.index in tainted:
+                probe.status = "inherited"
+
+    def _describe(self, probe: Probe, fault: Fault, folder: Path | None) -> Divergence:
+        node, culprit, explanation = probe.node, fault.culprit, fault.explanation
+        if culprit and not (node and culprit.layer in node.layers):
+            earlier = (each for each in reversed(self._dump.nodes) if not node or each.index < node.index)
+            holder = next((each for each in earlier if culprit.layer in each.layers), None)
+            if holder and node:
+                explanation += f" The build keeps no tensor for it, and the error first shows in node {node.index}."
+            elif not holder:
+                explanation += " No kernel has its name, as with a view or a constant; the error first shows here."
+            node = holder or node
+        layers = node.layers if node else ()
+        blamed = [
+            each.layer for each in ([culprit] if culprit else fault.suspects) if each is culprit or not each.is_view
+        ]
+        if not set(blamed).issubset(layers):
+            layers = tuple(dict.fromkeys([*blamed, *layers]))
+        reproducer = folder and fault.piece and str(fault.piece.save(self._reference.framework, folder))
+        return Divergence(
+            node.index if node else None,
+            node.name if node else f"the model's output {probe.tensor!r}",
+            layers,
+            probe.tensor,
+            probe.own_errors,
+            explanation,
+            layer=culprit.layer if culprit else None,
+            op=culprit.op if culprit else None,
+            cause=fault.cause,
+            reproducer=reproducer or None,
+        )
+
+    def nodes(self) -> Iterator[NodeResult]:
+        worst: dict[int, Probe] = {}
+        for probe in sorted(self._probes, key=lambda probe: (probe.status == "diverged", severity(probe.errors))):
+            if probe.node:
+                worst[probe.node.index] = probe
+        for node in self._dump.nodes:
+            found = worst.get(node.index)
+            own = {"own_max_abs_error": found.own_errors.max_abs_error if found and found.own_errors else None}
+            if found:
+                yield NodeResult(node, found.status, found.tensor, found.errors, details=own)
+            else:
+                named = any(info.name for info in node.outputs)
+                yield NodeResult(node, reason="no reference value" if named else "no source tensor", details=own)
+
+    def outputs(self) -> list[dict[str, Any]]:
+        probes = sorted((probe for probe in self._probes if probe.is_model_output), key=lambda probe: probe.position)
+        return [
+            {"name": probe.tensor, "status": probe.status, "max_abs_error": probe.errors.max_abs_error}
+            for probe in probes
+        ]
+
+
+class _Corrector(Announcer):
+    """Keeps each suspect's output, and puts the reference's in the place of every output that has one."""
+
+    def __init__(self, reference: Reference, kept: Spill, probes: list[Probe]) -> None:
+        self.corrected: set[str] = set()
+        self._reference = reference
+        self._kept = kept
+        # A tensor and its reshaped copy share a name, and node indices shift where a branch goes the other way.
+        self._ahead: dict[str, list[Probe]] = defaultdict(list)
+        for probe in reversed(probes):
+            if not probe.is_model_output:
+                self._ahead[probe.tensor].append(probe)
+
+    def after(self, call: Call) -> None:
+        for tensor, info in zip(call.outputs, call.node.outputs, strict=True):
+            if info.name and self._reference.has_tensor(info.name):
+                progress.beat("correcting tensors", expected_s=info.nbytes / 1e7)
+                if self._ahead[info.name] and not (probe := self._ahead[info.name].pop()).errors.agrees:
+                    self._kept[probe] = tensors.read(tensor, borrow=True)
+                expected = self._reference.value(info.name)
+                if expected.size == np.prod(info.shape):
+                    tensors.write(tensor, expected.astype(dtypes.numpy_dtype(info.dtype), copy=False))
+                    self.corrected.add(info.name)

@@ -1,0 +1,44 @@
+"""Finding the source model of a compiled one, without TVM."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from debugexec._base.json_text import parse_document
+from debugexec._build.importers.onnx_model import model_sha256
+from debugexec._session.model_source import ModelFile
+from debugexec._types.build_info import BuildInfo, path_beside
+from debugexec.errors import InputError
+
+
+def is_library(model: Any) -> bool:
+    return isinstance(model, (str, os.PathLike)) and not ModelFile(Path(model)).is_source
+
+
+def source_of_library(library: Path, given: Path | None) -> Path:
+    beside = path_beside(library)
+    try:
+        document = parse_document(beside.read_bytes(), str(beside))
+    except OSError:
+        raise InputError(
+            f"{library} has no description beside it, so its source and layers are unknown. "
+            "Check the .onnx or .pt2 file, or a library from `debugexec build`."
+        ) from None
+    return Path(find_source(BuildInfo.from_document(document), library, given))
+
+
+def find_source(info: BuildInfo, library: Path | None, given: Any) -> Any:
+    """The model that was given, or the file that the build names: where it was, or else beside the library."""
+    if given is not None and not isinstance(given, (str, os.PathLike)):
+        return given
+    if given is None and info.source is None:
+        raise InputError("This build was not made from a file. Give its model with source= or --source.")
+    path = Path(given or info.source or "")
+    places = [path, library.with_name(path.name)] if library and given is None else [path]
+    present = [place for place in places if place.is_file()]
+    if not present:
+        raise InputError(f"The build's source {path} does not exist. Say where it is with source= or --source.")
+    for place in present:
+        if info.source_sha256 in (None, model_sha256(place)):
+            return place
+    raise InputError(f"{present[0]} has changed since this build was made from it. Build again, or check it directly.")

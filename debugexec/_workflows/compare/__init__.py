@@ -1,0 +1,1 @@
+"""`compare`: two builds timed in pairs of processes."""

@@ -1,0 +1,1 @@
+"""`extract`: one node as a script that runs on stock TVM."""

@@ -1,0 +1,155 @@
+"""One node of a dump as a folder that reruns its kernel on stock TVM."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from debugexec._base.messages import listing, warn
+from debugexec._build.importers.onnx_model import model_sha256
+from debugexec._dump.dump import Dump, contents, find_node
+from debugexec._dump.reader import DumpSource, as_dump, open_dump
+from debugexec._process.supervisor import supervise
+from debugexec._session import model_source
+from debugexec._session.model_source import ModelFile
+from debugexec._types.build_info import file_sha256
+from debugexec._types.nodes import Node
+from debugexec._types.run import Provenance
+from debugexec.errors import InputError
+
+SCRIPT = "run.py"
+_BUILD_OPTIONS = ("target", "input_shapes", "pipeline", "fuse", "schedule")
+
+
+def extract(dump: DumpSource, node: int | str, out: str | os.PathLike[str], *, model: Any = None) -> Path:
+    """Writes a node's real arguments, its kernel and a script that reruns it, and returns the script's path.
+
+    This loads the model that the dump names and runs its code. `model` stands in for it: a file, a module
+    from `create`, or `(graph, lib)`.
+    """
+    opened = as_dump(dump)
+    wanted = _choose_node(opened, node)
+    with _publishing(Path(out)) as draft:
+        if model is None or isinstance(model, (str, os.PathLike)):
+            _extract_from_file(opened.path, wanted, draft, _locate(opened, Path(model) if model else None))
+        else:
+            _extract_from_memory(opened, wanted, draft, model)
+    return Path(out) / SCRIPT
+
+
+def extract_supervised(
+    dump: Path, node: str, out: Path, model: Path | None, lib: Path | None, params: Path | None, timeout: float | None
+) -> Path:
+    opened = open_dump(dump)
+    wanted = _choose_node(opened, node)
+    with _publishing(out) as draft:
+        file = _locate(opened, model, lib, params)
+        supervise(_extract_from_file, opened.path, wanted, draft, file, timeout=timeout, needs_torch=file.needs_torch)
+    return out / SCRIPT
+
+
+def _choose_node(dump: Dump, key: int | str) -> Node:
+    """The node that crashed is not among those that ran."""
+    crashed = contents(dump).run.failure.node if contents(dump).run.failure else None
+    unlisted = [crashed] if crashed and all(node.index != crashed.index for node in dump.nodes) else []
+    return find_node([*dump.nodes, *unlisted], key)
+
+
+def _locate(dump: Dump, given: Path | None, lib: Path | None = None, params: Path | None = None) -> ModelFile:
+    conditions = dump.conditions
+    recorded = Path(conditions.model) if conditions.model else None
+    path = given or recorded
+    if path is None:
+        raise InputError(
+            f"{dump.path} does not name a model file, and a dump holds no kernels. Give the model with "
+            "--model FILE, or from Python as model=module or model=(graph, lib)."
+        )
+    if not path.is_file():
+        raise InputError(f"The model {path} is not there. Say where it is with --model FILE (model=).")
+    # A file of another kind, such as the library saved from an ONNX build, is checked node by node instead.
+    same_kind = recorded is not None and path.suffix.lower() == recorded.suffix.lower()
+    if same_kind and conditions.model_sha256 not in (None, model_sha256(path)):
+        raise InputError(
+            f"{path} has changed since {dump.path} was made. Give the original with --model FILE (model=), "
+            "or profile the model again."
+        )
+    options = (conditions.load_options or {}) if same_kind else {}
+    build_options = {}
+    if ModelFile(path).is_source:
+        if same_kind and conditions.load_options is None:
+            raise InputError(
+                f"{path} was built with passes of your own, which a dump cannot repeat. Give the saved library "
+                "with --model FILE, or from Python pass model=module or model=(graph, lib)."
+            )
+        known = options or {"target": conditions.target, "fuse": conditions.fused}
+        build_options = {name: known[name] for name in _BUILD_OPTIONS if known.get(name) is not None}
+
+    def companion(name: str) -> Path | None:
+        if not options.get(name):
+            return None
+        original = Path(str(options[name]))
+        moved_along = path.with_name(original.name)
+        return moved_along if given and moved_along.is_file() else original
+
+    file = ModelFile(
+        path, lib or companion("lib"), params or companion("params"), conditions.entry, conditions.device, build_options
+    )
+    file.check()
+    files = " and ".join(str(each) for each in (file.path, file.lib) if each)
+    warn(f"Loading {files} and running its code, to get the node's arguments.")
+    return file
+
+
+def _extract_from_file(dump: Path, node: Node, folder: Path, file: ModelFile) -> None:
+    from debugexec._workflows.extract.node_files import write_node
+
+    graph, lib = file.compiled()
+    write_node(open_dump(dump), node, model_source.open_model(file, (graph, lib)), lib, folder)
+
+
+def _extract_from_memory(dump: Dump, node: Node, folder: Path, model: Any) -> None:
+    from debugexec._runtime import devices, loading
+    from debugexec._workflows.extract.node_files import write_node
+
+    if isinstance(model, (tuple, list)) and len(model) == 2:
+        graph, lib = model
+        program = loading.load_program(graph, lib, devices.choose(dump.conditions.device), dump.conditions.entry)
+    elif hasattr(model, "_program"):
+        program, lib = model._program, _library_file(model._provenance)
+    else:
+        raise InputError(f"model must be a file, a module from create() or (graph, lib), not {type(model).__name__}.")
+    write_node(dump, node, program, lib, folder)
+
+
+def _library_file(source: Provenance) -> Path | None:
+    """The file that a module was loaded from, if it still holds the same library."""
+    path = Path(source.model or "")
+    return path if path.is_file() and file_sha256(path) == source.model_sha256 else None
+
+
+@contextlib.contextmanager
+def _publishing(out: Path) -> Iterator[Path]:
+    """A folder whose files move to `out` if all goes well, and never onto anything that is there."""
+
+    def require_free(names: list[str]) -> None:
+        if taken := [name for name in names if os.path.lexists(out / name)]:
+            raise InputError(f"{out} already holds {listing(taken)}. Choose another folder.")
+
+    is_new = not out.exists()
+    try:
+        require_free([SCRIPT])
+        out.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".debugexec-", dir=out) as draft:
+            yield Path(draft).absolute()
+            files = sorted(Path(draft).iterdir())
+            require_free([file.name for file in files])
+            for file in files:
+                file.rename(out / file.name)
+    except OSError as error:
+        raise InputError(f"Cannot write in {out}: {error.strerror}. Choose another folder.") from None
+    finally:
+        if is_new:
+            with contextlib.suppress(OSError):  # it is empty only after a failure
+                out.rmdir()

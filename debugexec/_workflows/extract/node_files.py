@@ -1,0 +1,213 @@
+"""Walking a model up to one node, and writing the files that `rerun_script` reads."""
+
+import contextlib
+import json
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from debugexec._base.messages import cause, warn
+from debugexec._dump import values
+from debugexec._dump.dump import Dump, contents
+from debugexec._measure.capture import Announcer
+from debugexec._process import progress
+from debugexec._runtime import compat, library, tensors
+from debugexec._runtime.compat import Module
+from debugexec._runtime.graph.debug_module import DebugModuleProgram
+from debugexec._runtime.program import Call, Program, StopWalk, restore
+from debugexec._runtime.relax import vm_layout
+from debugexec._types.nodes import Node
+from debugexec._workflows.extract.job import SCRIPT
+from debugexec.errors import InputError
+
+# TVM unpacks the modules that a library embeds only if it finds this symbol.
+_EMBEDDED_MODULES = b"__tvm_ffi__library_bin\0"
+
+
+def write_node(dump: Dump, node: Node, program: Program, lib: Any, folder: Path) -> None:
+    """`lib` is what the program was loaded from, where that is known."""
+    if compat.is_remote(program.device):
+        raise InputError("A node is extracted on this machine. Give the model's file, or a module on a local device.")
+    if isinstance(program, DebugModuleProgram):
+        raise InputError("A module from debug_create hides its kernels. Pass model=(graph, lib).")
+    module = program.module  # type: ignore[attr-defined]
+    taker = _Taker(dump, node, module, program.kind)
+    with _inputs_of(dump, program), contextlib.suppress(StopWalk):
+        program.walk(taker)
+    if taker.node is None:
+        raise _another_model(dump, f"it has no node {node.index}")
+    progress.beat("writing the node's files", expected_s=None)
+    kind, _, index = compat.device_label(program.device).partition(":")
+    description = {
+        "index": node.index,
+        "name": taker.node.name,
+        "layers": node.layers,
+        "kernel": taker.node.kernel,
+        "library": _write_library(_owner(module, taker.node.kernel), lib, folder, program.is_local_cpu),
+        "tvm_version": compat.VERSION,
+        "target": dump.conditions.target,
+        "device": kind,
+        "device_index": int(index),
+        "arguments": taker.described,
+        "outputs": list(taker.expected),
+    }
+    try:
+        for name, arrays in (("arguments", taker.arguments), ("expected", taker.expected)):
+            stored: Any = {f"arg{i}": array.view(values.stored_dtype(array.dtype.name)) for i, array in arrays.items()}
+            np.savez(folder / f"{name}.npz", **stored)
+        (folder / "node.json").write_text(json.dumps(description, indent=1) + "\n")
+        shutil.copyfile(Path(__file__).with_name("rerun_script.py"), folder / SCRIPT)
+    except OSError as error:
+        raise InputError(f"Cannot write in {folder.parent}: {error.strerror}. Choose another folder.") from None
+
+
+class _Taker(Announcer):
+    """Stops at the wanted node, and holds each node on the way against the dump's."""
+
+    def __init__(self, dump: Dump, wanted: Node, module: Module, kind: str) -> None:
+        self.node: Node | None = None
+        self.described: list[dict[str, Any]] = []
+        self.arguments: dict[int, NDArray[Any]] = {}
+        self.expected: dict[int, NDArray[Any]] = {}
+        self._dump = dump
+        self._finished = {node.index: node for node in dump.nodes}
+        self._wanted = wanted
+        self._module = module
+        self._kind = kind
+
+    def before(self, call: Call) -> None:
+        super().before(call)
+        node, is_wanted = call.node, call.node.index == self._wanted.index
+        recorded = self._wanted if is_wanted else self._finished.get(node.index)
+        if recorded is None or not _is_same_call(node, recorded):
+            raise _another_model(self._dump, f"its node {node.index} calls {node.kernel!r} on other arguments")
+        if not is_wanted:
+            return
+        if call.function is None or _owner(self._module, node.kernel) is None:
+            raise InputError(
+                f"Node {node.index} {node.name!r} is done by TVM's runtime, so it has no compiled kernel to "
+                "extract. `debugexec tensors` shows its values."
+            )
+        self.node = node
+        self.described = [{"role": arg.role, **self._take(call, i)} for i, arg in enumerate(node.args)]
+        if node.index not in self._finished:  # it would crash again
+            raise StopWalk
+
+    def _take(self, call: Call, position: int) -> dict[str, Any]:
+        value, arg = call.args[position], call.node.args[position]
+        if not compat.is_tensor(value):
+            if isinstance(value, compat.Shape):
+                return {"shape": arg.shape}
+            if value is None or isinstance(value, (int, float, str)):
+                return {"value": value}
+            raise InputError(
+                f"Argument {position} of {call.node.describe()} is a {type(value).__name__}, which cannot be "
+                "saved. Use steps() to look at this node inside the model."
+            )
+        for earlier, other in enumerate(call.args[:position]):
+            alike = compat.is_tensor(other) and tensors.info_of(other) == tensors.info_of(value)
+            if alike and compat.address(other) == compat.address(value):
+                return {"same_as": earlier}
+        if arg.role != "output":
+            self.arguments[position] = tensors.read(value)
+        source = {"name": arg.name} if arg.name else {"node": arg.node} if arg.node is not None else {}
+        return {**source, "shape": compat.shape_of(value), "dtype": str(value.dtype)}
+
+    def after(self, call: Call) -> None:
+        if self.node is None:
+            return
+        buffers = [position for position, arg in enumerate(call.node.args) if arg.role == "output"]
+        # A graph passes an in-place output twice, and the VM once.
+        positions = buffers if self._kind == "graph" else [*call.overwritten, *buffers]
+        for output, (position, info) in enumerate(zip(positions, self._wanted.outputs, strict=False)):
+            self.expected[position] = found = tensors.read(call.args[position])
+            if info.file:
+                self.expected[position] = self._dump.tensor(call.node.index, output).reshape(found.shape)
+                if self.expected[position].tobytes() != found.tobytes():
+                    warn(
+                        f"Output {output} of {call.node.describe()} is not what the dump holds, so the weights or "
+                        "the device differ from that run's. The script checks against the dump's values."
+                    )
+        raise StopWalk
+
+
+def _is_same_call(found: Node, recorded: Node) -> bool:
+    if not recorded.args:  # a crash leaves only the node's names, and cuts long ones
+        return found.kernel.startswith(recorded.kernel)
+    signatures = [[(arg.shape, arg.dtype, arg.value) for arg in node.args] for node in (found, recorded)]
+    return found.kernel == recorded.kernel and signatures[0] == signatures[1]
+
+
+def _another_model(dump: Dump, evidence: str) -> InputError:
+    return InputError(f"This model is not the build that {dump.path} came from: {evidence}. Give that build.")
+
+
+@contextlib.contextmanager
+def _inputs_of(dump: Dump, program: Program) -> Iterator[None]:
+    """The dump's inputs, and its weights if it has any. The module's own come back afterwards."""
+    inputs = program.inputs
+    stored = {info.name for info in contents(dump).run.inputs + contents(dump).run.weights if info.file}
+    given: dict[int, Any] = {}
+    for position in range(len(inputs.specs)):
+        name = inputs.label(position)
+        items: list[NDArray[Any]] = []
+        while f"{name}[{len(items)}]" in stored:
+            items.append(dump.input(f"{name}[{len(items)}]"))
+        if name in stored or items:
+            given[position] = dump.input(name) if name in stored else tuple(items)
+    if not given and any(not spec.is_weight and spec.dtype for spec in inputs.specs):
+        raise InputError(f"{dump.path} holds none of this model's inputs. Profile the model, and use that dump.")
+    own, links = dict(inputs.values), dict(inputs._links)
+    # A graph's inputs are written into planned storage, where the VM's are replaced.
+    held = [(own[i], tensors.duplicate(own[i])) for i in given if i in own and program.kind == "graph"]
+    inputs.set(given)
+    try:
+        yield
+    finally:
+        restore(held)
+        inputs.values.clear()
+        inputs.values.update(own)
+        inputs._links.update(links)
+
+
+def _owner(module: Module, kernel: str) -> Module | None:
+    if module.implements_function(kernel):
+        return module
+    imports = module.imported_modules if compat.IS_CLASSIC else module.imports
+    return next((owner for child in imports if (owner := _owner(child, kernel)) is not None), None)
+
+
+def _write_library(owner: Module, lib: Any, folder: Path, on_cpu: bool) -> str:
+    """The file's name. Kernels that were compiled in this process are linked without the model's weights."""
+    path = library.path_of(lib)
+    name = f"kernel{path.suffix if path else '.so'}"
+    if path is None and compat.module_kind(owner) == "library":
+        raise InputError("TVM cannot save a library that it has loaded. Pass model=(graph, path of the library).")
+    try:
+        if path and on_cpu and path.suffix == ".so":
+            _copy_without_weights(path, folder / name)
+        elif path:
+            shutil.copyfile(path, folder / name)
+        else:
+            owner.export_library(str(folder / name))
+    except (RuntimeError, ValueError, OSError) as error:
+        raise InputError(f"Cannot write the kernel's library: {cause(error)} Linking needs a C++ compiler.") from None
+    return name
+
+
+def _copy_without_weights(source: Path, destination: Path) -> None:
+    """A linked file cannot be made shorter, so its Relax executable becomes a hole, which takes no space."""
+    executable, contents = vm_layout.embedded_executable(source) or b"", source.read_bytes()
+    start = contents.find(executable)
+    before, after = contents[:start], contents[start + len(executable) :]
+    if not executable or _EMBEDDED_MODULES not in before + after:
+        destination.write_bytes(contents)
+        return
+    with destination.open("wb") as file:
+        file.write(before.replace(_EMBEDDED_MODULES, _EMBEDDED_MODULES.upper()))
+        file.seek(start + len(executable))
+        file.write(after.replace(_EMBEDDED_MODULES, _EMBEDDED_MODULES.upper()))

@@ -1,0 +1,1 @@
+"""`profile` and `demo`, on this machine or on remote devices."""

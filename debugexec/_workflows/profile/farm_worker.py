@@ -1,0 +1,152 @@
+"""One device of a farm, in a supervised process of its own, carrying out the coordinator's orders."""
+
+import contextlib
+import functools
+from dataclasses import dataclass, replace
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from debugexec._base.messages import cause
+from debugexec._dump.writer import RunWriter
+from debugexec._measure.plan import Selection, TimingPlan
+from debugexec._process import progress
+from debugexec._runtime.remote import connection
+from debugexec._runtime.remote.connection import RemoteSpec
+from debugexec._session import model_source
+from debugexec._session.model_source import ModelFile
+from debugexec._types.run import Failure, Run
+from debugexec._types.timing import NodeTiming, Settings
+from debugexec.errors import DebugExecError, DeviceError, InputError, KernelError
+
+if TYPE_CHECKING:
+    from debugexec._runtime.program import Recording
+
+# Asking a device about itself compiles a few kernels, which a board may have to link.
+_CONDITIONS_S = 2.0
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """What every device is given."""
+
+    remote: RemoteSpec
+    model: ModelFile
+    compiled: tuple[Path | None, Path]
+    inputs: tuple[str, ...]
+    root: Path
+    selection: Selection
+    plan: TimingPlan
+
+
+@dataclass(frozen=True)
+class Captured:
+    """A run with its tensors stored and nothing timed."""
+
+    folder: Path
+    run: Run
+    nodes: tuple[tuple[int, str], ...]
+    """The index and the kernel of each."""
+    settings: Settings
+
+
+@dataclass(frozen=True)
+class Capture:
+    pass
+
+
+@dataclass(frozen=True)
+class TimeNode:
+    position: int
+    kernel: str
+    settings: Settings
+
+
+@dataclass(frozen=True)
+class TimeWholeModel:
+    settings: Settings
+
+
+Order = Capture | TimeNode | TimeWholeModel
+
+
+def abandon(writer: RunWriter, error: BaseException, kept: str) -> None:
+    """Records why the run stopped, and makes the error say where it is. `kept` comes before "kept in"."""
+    reason = str(error) if isinstance(error, DebugExecError) else f"The run was stopped: {cause(error)}."
+    writer.abandon(Failure(reason, getattr(error, "node", None)))
+    if isinstance(error, (DeviceError, KernelError)):
+        error.args = (f"{error} {kept} kept in {writer.folder}.",)
+
+
+def work(assignment: Assignment, descriptor: int) -> None:
+    """Sends the device's label once connected, None once loaded, and then an answer to each order."""
+    with Connection(descriptor) as channel, contextlib.suppress(EOFError, ConnectionError):
+        progress.beat("waiting for a device", expected_s=None)  # connecting has its own deadline
+        session = connection.connect(assignment.remote)
+        channel.send(connection.label(session))
+        with connection.reporting_loss():
+            device, answer = _Device(assignment, session), None
+            while True:
+                progress.beat("waiting for work", expected_s=None)
+                channel.send(answer)
+                answer = device.carry_out(channel.recv())
+
+
+class _Device:
+    # Its destructors would wait for a server that may be frozen, and the process ends without them.
+    _never_freed: Any = None
+
+    def __init__(self, assignment: Assignment, session: Any) -> None:
+        _Device._never_freed = self
+        self._assignment, self._label = assignment, connection.label(session)
+        self._program = model_source.open_model(assignment.model, assignment.compiled, session)
+        self._generated = model_source.feed(self._program, assignment.model, assignment.inputs)
+
+    def carry_out(self, order: Order) -> Any:
+        from debugexec._measure import timing
+
+        if isinstance(order, Capture):
+            return self._capture()
+        if isinstance(order, TimeNode):
+            return self._time_node(order)
+        recording = self._recording
+        progress.beat("preparing the whole model")
+        recording.restore()
+        return timing.end_to_end(self._program, recording, order.settings)
+
+    def _capture(self) -> Captured:
+        from debugexec._measure import run
+
+        job = self._assignment
+        provenance = job.model.provenance(self._generated, str(job.remote))
+        with progress.bounded("asking the device about itself", _CONDITIONS_S):
+            writer = run.start(self._program, job.root, job.selection, provenance)
+        try:
+            with connection.reporting_loss():
+                self._recording = run.capture(self._program, writer, job.selection)
+        except BaseException as error:
+            abandon(writer, error, "What ran before is")
+            raise
+        progress.note_run(None)
+        nodes = tuple((node.index, node.kernel) for node in self._recording.nodes)
+        settings = job.plan.fitted(self._recording.first_run_us, len(nodes), "isolated")
+        return Captured(writer.folder, writer.run, nodes, settings)
+
+    @functools.cached_property
+    def _recording(self) -> "Recording":
+        from debugexec._measure.capture import Announcer
+
+        progress.beat("starting the model")
+        return self._program.walk(Announcer())
+
+    def _time_node(self, order: TimeNode) -> NodeTiming | None:
+        from debugexec._measure import isolated
+
+        if [node.kernel for node in self._recording.nodes[order.position : order.position + 1]] != [order.kernel]:
+            raise InputError(
+                f"The model took another branch on {self._label} than on the device that captured it, "
+                "so their timings cannot be joined. Use one device, with --rpc."
+            )
+        with progress.bounded("timing", order.settings.cooldown_interval_ms / 1e3):
+            measured = isolated.time_node(self._program, self._recording, order.position, order.settings)
+        return measured and replace(measured, device=self._label)
