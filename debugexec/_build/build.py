@@ -8,21 +8,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from debugexec._build.importers.onnx_model import import_onnx
-from debugexec._build.importers.onnx_model import model_sha256
-from debugexec._build.shapes import Shape
-from debugexec._build.shapes import normalise_shapes
-from debugexec._build.importers.source import Imported
-from debugexec._build.targets import parse_target
-from debugexec._build.importers.torch_program import import_program
-from debugexec._types.build_info import BuildInfo
-from debugexec._types.build_info import fingerprint
 from debugexec._base.messages import cause
+from debugexec._build.importers.onnx_model import import_onnx, model_sha256
+from debugexec._build.importers.source import Imported
+from debugexec._build.importers.torch_program import import_program
+from debugexec._build.options import BuildOptions, OwnPass
+from debugexec._build.shapes import Shape
+from debugexec._build.targets import parse_target
 from debugexec._process import logs
-from debugexec.errors import DebugExecError
-from debugexec.errors import InputError
-
-SCHEDULES = ("reorder", "parallel")
+from debugexec._types.build_info import BuildInfo, fingerprint
+from debugexec.errors import DebugExecError, InputError
 
 
 def build(
@@ -44,22 +39,31 @@ def build(
         fuse: False compiles each operator to a kernel of its own.
         schedule: "reorder", "parallel", or a pass to run on the fused module.
     """
+    options = BuildOptions.of(target=target, input_shapes=input_shapes, pipeline=pipeline, fuse=fuse, schedule=schedule)
+    info, lib = compile_model(model, options)
+    return info.to_json(), lib
+
+
+def compile_model(model: Any, options: BuildOptions) -> tuple[BuildInfo, Any]:
     tvm = require_current_tvm()
+    from debugexec._build import pipelines, schedules, signature
     from debugexec._build.costs import kernels
-    from debugexec._build import pipelines
-    from debugexec._build import schedules
-    from debugexec._build import signature
     from debugexec._build.names.tracker import NameTracker
 
-    target = parse_target(target)
-    shapes = normalise_shapes(input_shapes)
-    _check_options(target, pipeline, fuse, schedule)
+    target = parse_target("llvm" if options.target is None else options.target)
+    pipeline, schedule = (
+        each.transform if isinstance(each, OwnPass) else each for each in (options.pipeline, options.schedule)
+    )
+    if isinstance(schedule, str) and "cpu" not in target.keys:
+        raise InputError(f"The schedule {schedule!r} is for CPUs. Leave it out for {target.kind.name}.")
     path = model_path(model)
-    imported = _import(path or model, shapes)
+    imported = _import(path or model, options.input_shapes)
     names = NameTracker(imported)
     try:
         with names.watching(), logs.quiet():
-            lowered = pipelines.lower(names.module, target, pipeline, fuse, schedule if callable(schedule) else None)
+            lowered = pipelines.lower(
+                names.module, target, pipeline, options.fuse, schedule if callable(schedule) else None
+            )
         if isinstance(schedule, str):
             lowered = schedules.schedule_module(lowered, target, parallel=schedule == "parallel")
         lib = tvm.relax.build(lowered, target, relax_pipeline=None)
@@ -67,13 +71,6 @@ def build(
         raise
     except Exception as error:
         raise InputError(f"TVM cannot compile the model for {target.kind.name}: {cause(error)}") from error
-    options = {
-        "target": str(target),
-        "input_shapes": shapes or None,
-        "pipeline": pipeline,
-        "fuse": fuse,
-        "schedule": schedule,
-    }
     functions = names.sites(lowered)
     described = kernels.describe_kernels(lowered)
     info = BuildInfo(
@@ -87,9 +84,9 @@ def build(
         names_note=names.note,
         source=str(path) if path else None,
         source_sha256=model_sha256(path) if path else None,
-        options=None if callable(pipeline) or callable(schedule) else options,
+        options=options.record(str(target)),
     )
-    return info.to_json(), lib
+    return info, lib
 
 
 def require_current_tvm(feature: str = "debugexec.build") -> Any:
@@ -103,19 +100,6 @@ def require_current_tvm(feature: str = "debugexec.build") -> Any:
             "with this TVM's own tools, and pass the result to graph_executor.create or `debugexec profile`."
         )
     return tvm
-
-
-def _check_options(target: Any, pipeline: Any, fuse: bool, schedule: Any) -> None:
-    if not (pipeline is None or isinstance(pipeline, str) or callable(pipeline)):
-        raise InputError("pipeline must be a pass, a function from module to module, or a pipeline's name.")
-    if pipeline is not None and not fuse:
-        raise InputError("Give either a pipeline or fuse=False: your own pipeline decides what is fused.")
-    if schedule is None or callable(schedule):
-        return
-    if schedule not in SCHEDULES:
-        raise InputError(f"Unknown schedule {schedule!r}. Use 'reorder', 'parallel' or a pass of your own.")
-    if "cpu" not in target.keys:
-        raise InputError(f"The schedule {schedule!r} is for CPUs. Leave it out for {target.kind.name}.")
 
 
 def model_path(model: Any) -> Path | None:

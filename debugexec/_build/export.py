@@ -9,11 +9,9 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from debugexec._types.build_info import BuildInfo
-from debugexec._types.build_info import file_sha256
-from debugexec._types.build_info import path_beside
 from debugexec._base.messages import cause
 from debugexec._process import logs
+from debugexec._types.build_info import BuildInfo, file_sha256, path_beside
 from debugexec.errors import InputError
 
 

@@ -9,13 +9,15 @@ from typing import Any
 import tvm
 from tvm import s_tir
 
+from debugexec._build.costs.loop_nests import (
+    REDUCTION_AXIS,
+    buffer_of,
+    is_product_sum,
+    kind_of,
+    read_nests,
+    subexpressions,
+)
 from debugexec._build.handles import identity
-from debugexec._build.costs.loop_nests import REDUCTION_AXIS
-from debugexec._build.costs.loop_nests import buffer_of
-from debugexec._build.costs.loop_nests import is_product_sum
-from debugexec._build.costs.loop_nests import kind_of
-from debugexec._build.costs.loop_nests import read_nests
-from debugexec._build.costs.loop_nests import subexpressions
 from debugexec._build.targets import cpu_features
 
 # Below these numbers of iterations, waking the other threads costs about what they save.

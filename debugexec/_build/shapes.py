@@ -7,8 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from debugexec._base.messages import listing
-from debugexec._base.messages import suggestion
+from debugexec._base.messages import listing, suggestion
 from debugexec.errors import InputError
 
 Shape = tuple[int | str, ...]

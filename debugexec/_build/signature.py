@@ -8,9 +8,7 @@ from typing import Any
 import tvm
 from tvm import relax
 
-from debugexec._build.shapes import Shape
-from debugexec._build.shapes import bind_symbols
-from debugexec._build.shapes import substitute
+from debugexec._build.shapes import Shape, bind_symbols, substitute
 from debugexec._types.build_info import InputSpec
 from debugexec.errors import InputError
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from debugexec._base.messages import counted
-from debugexec._build.build import SCHEDULES
+from debugexec._build.options import SCHEDULES
 from debugexec._build.shapes import parse_shape
 from debugexec._cli import options, output, remote_options
 from debugexec.errors import InputError, KernelError

@@ -72,7 +72,7 @@ class BuildInfo:
     """The absolute path of the model file, where there was one."""
     source_sha256: str | None = None
     options: dict[str, Any] | None = None
-    """Keyword arguments that make `build(source)` repeat this build; None where JSON cannot hold them."""
+    """What `BuildOptions.record` gave."""
     library_sha256: str | None = None
     """Set in the copy that is saved beside an exported library."""
     names_note: str | None = None

@@ -87,7 +87,8 @@ def test_a_schedule_of_the_users_is_seen():
     built = build(one_node("MatMul", (4, 8), {"w": ones(8, 8)}), schedule=split)
     ((kernel, flops, _),) = measured(built, ones(4, 8))
     assert (kernel.scheduled, kernel.parallel, flops) == (True, False, 2 * 4 * 8 * 8)
-    assert info_of(built[0]).options is None
+    options = info_of(built[0]).options
+    assert (options["schedule"], options["fuse"], "llvm" in options["target"]) == ({"own_pass": "split"}, True, True)
 
 
 @pytest.mark.parametrize("schedule", ["reorder", "parallel"])

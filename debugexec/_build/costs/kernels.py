@@ -7,14 +7,16 @@ from typing import Any, Literal
 
 import tvm
 
+from debugexec._build.costs.loop_nests import (
+    Nests,
+    buffer_of,
+    is_product_sum,
+    kind_of,
+    operands,
+    read_nests,
+    subexpressions,
+)
 from debugexec._build.handles import identity
-from debugexec._build.costs.loop_nests import Nests
-from debugexec._build.costs.loop_nests import buffer_of
-from debugexec._build.costs.loop_nests import is_product_sum
-from debugexec._build.costs.loop_nests import kind_of
-from debugexec._build.costs.loop_nests import operands
-from debugexec._build.costs.loop_nests import read_nests
-from debugexec._build.costs.loop_nests import subexpressions
 from debugexec._types.build_info import KernelInfo
 
 _ARITHMETIC = {"Add": "+", "Sub": "-", "Mul": "*", "Min": "min", "Max": "max"}

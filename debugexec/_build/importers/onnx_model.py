@@ -13,16 +13,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from debugexec._build.shapes import Shape
-from debugexec._build.shapes import bind_symbols
-from debugexec._build.shapes import substitute
-from debugexec._build.importers.source import Imported
-from debugexec._build.importers.source import Layer
-from debugexec._build.importers.source import hook_missing
-from debugexec._build.importers.source import require
+from debugexec._base.messages import cause, listing
+from debugexec._build.importers.source import Imported, Layer, hook_missing, require
+from debugexec._build.shapes import Shape, bind_symbols, substitute
 from debugexec._types.build_info import file_sha256
-from debugexec._base.messages import cause
-from debugexec._base.messages import listing
 from debugexec.errors import InputError
 
 # How protobuf encodes the key under which a tensor names its file.

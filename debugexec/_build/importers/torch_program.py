@@ -10,12 +10,8 @@ import zipfile
 from collections.abc import Callable
 from typing import Any
 
-from debugexec._build.importers.source import Imported
-from debugexec._build.importers.source import Layer
-from debugexec._build.importers.source import hook_missing
-from debugexec._build.importers.source import require
-from debugexec._base.messages import cause
-from debugexec._base.messages import listing
+from debugexec._base.messages import cause, listing
+from debugexec._build.importers.source import Imported, Layer, hook_missing, require
 from debugexec._process import logs
 from debugexec.errors import InputError
 

@@ -9,11 +9,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable
 
-from debugexec._build.names.dataflow import Flow
-from debugexec._build.names.dataflow import Output
-from debugexec._build.names.dataflow import Step
-from debugexec._build.names.dataflow import Value
-from debugexec._build.names.dataflow import leaves
+from debugexec._build.names.dataflow import Flow, Output, Step, Value, leaves
 
 
 def copy_origin(old: Step, new: Step) -> None:

@@ -8,15 +8,9 @@ from typing import Any
 from tvm import relax
 
 from debugexec._build.handles import identity
+from debugexec._build.importers.source import Imported, Layer
 from debugexec._build.names import align
-from debugexec._build.names.dataflow import Flow
-from debugexec._build.names.dataflow import Output
-from debugexec._build.names.dataflow import Value
-from debugexec._build.names.dataflow import is_group
-from debugexec._build.names.dataflow import leaves
-from debugexec._build.names.dataflow import read_flows
-from debugexec._build.importers.source import Imported
-from debugexec._build.importers.source import Layer
+from debugexec._build.names.dataflow import Flow, Output, Value, is_group, leaves, read_flows
 
 _RESHAPES = {"relax.reshape", "relax.flatten", "relax.squeeze", "relax.expand_dims"}
 

@@ -11,18 +11,12 @@ from typing import Any
 import tvm
 from tvm import relax
 
-from debugexec._build.names import align
-from debugexec._build.names import origins
-from debugexec._build.names.dataflow import Flow
-from debugexec._build.names.dataflow import Step
-from debugexec._build.names.dataflow import callee_name
-from debugexec._build.names.dataflow import read_flows
-from debugexec._build.names.dataflow import relax_functions
+from debugexec._base.messages import cause, counted
 from debugexec._build.importers.source import Imported
-from debugexec._types.build_info import Site
-from debugexec._base.messages import cause
-from debugexec._base.messages import counted
+from debugexec._build.names import align, origins
+from debugexec._build.names.dataflow import Flow, Step, callee_name, read_flows, relax_functions
 from debugexec._runtime.relax.sites import flatten
+from debugexec._types.build_info import Site
 
 _FUSES = {"FuseOps", "FuseOpsByPattern"}
 _DROPS_NAMES = "CallTIRRewrite"

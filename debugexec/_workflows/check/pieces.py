@@ -2,14 +2,15 @@
 
 import zipfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from debugexec._analysis.numerics.closeness import Array
-from debugexec._build.build import build
+from debugexec._build.build import compile_model
+from debugexec._build.options import BuildOptions
 from debugexec._process import logs
 from debugexec._runtime import compat, tensors
 from debugexec._runtime.loading import load_program
@@ -23,7 +24,7 @@ from debugexec.errors import DumpError
 class Recipe:
     """How to compile a piece as the model was compiled."""
 
-    options: dict[str, Any]
+    options: BuildOptions
     device: Any
     is_exact: bool
     """False where the build had passes of the user's, which are not at hand."""
@@ -75,7 +76,7 @@ class PieceCompiler:
             for name in list(given)
             if reference.has_tensor(name) and not reference.is_constant(name)
         }
-        options = {key: value for key, value in self._recipe.options.items() if key != "input_shapes"}
+        options = replace(self._recipe.options, input_shapes={})
         try:
             model = self._framework.part(operations, inputs, given, expected)
             return Piece(operations, model, inputs, self._run(model, options, inputs, outputs), expected)
@@ -94,9 +95,9 @@ class PieceCompiler:
             return None
         return Piece(framework.operations, model, inputs, {name: actual[name] for name in expected}, expected)
 
-    def _run(self, model: Any, options: dict[str, Any], inputs: Values, outputs: list[str]) -> dict[str, Array]:
+    def _run(self, model: Any, options: BuildOptions, inputs: Values, outputs: list[str]) -> dict[str, Array]:
         with logs.quiet():
-            program = load_program(*build(model, **options), self._recipe.device)
+            program = load_program(*compile_model(model, options), self._recipe.device)
         program.inputs.set(dict(enumerate(inputs.values())))
         return dict(zip(outputs, map(as_array, program.walk(Observer()).outputs), strict=True))
 

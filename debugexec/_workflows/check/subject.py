@@ -8,6 +8,7 @@ from typing import Any
 
 from debugexec._build.build import build, model_path
 from debugexec._build.importers.onnx_model import model_sha256
+from debugexec._build.options import BuildOptions
 from debugexec._process import logs, progress, supervisor
 from debugexec._runtime import devices, loading
 from debugexec._runtime.program import Program
@@ -46,7 +47,9 @@ def open_subject(model: Any, source: Any, options: dict[str, Any], device: Any) 
     info = _description(graph, lib)
     program = _load(info, lib, device)
     provenance = Provenance(str(path), model_sha256(path), info.options) if path else Provenance()
-    return Subject(program, framework, Recipe(options, program.device, True), provenance, _label(label, info))
+    return Subject(
+        program, framework, Recipe(BuildOptions.of(**options), program.device, True), provenance, _label(label, info)
+    )
 
 
 def _open_compiled(graph: Any, lib: Any, source: Any, options: dict[str, Any], device: Any) -> Subject:
@@ -55,8 +58,9 @@ def _open_compiled(graph: Any, lib: Any, source: Any, options: dict[str, Any], d
     info, path = _description(graph, lib), lib if isinstance(lib, Path) else None
     framework = open_framework(find_source(info, path, source))
     program = _load(info, lib, device)
-    repeated = {"target": info.target, **(info.options or {}), **options}
-    recipe = Recipe(repeated, program.device, info.options is not None or bool(options))
+    recorded = BuildOptions.from_record(info.options, info.target)
+    repeated = BuildOptions.of(**{**vars(recorded.repeatable), **options})
+    recipe = Recipe(repeated, program.device, recorded == recorded.repeatable or bool(options))
     provenance = Provenance(str(path.absolute()), info.library_sha256, {}) if path else Provenance()
     return Subject(program, framework, recipe, provenance, _label(str(path or "the model"), info))
 
