@@ -3,7 +3,7 @@
 import functools
 import numbers
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from debugexec._base.messages import counted, listing, suggestion
 from debugexec._types.build_info import KernelInfo
 from debugexec._types.nodes import Node, TensorInfo
 from debugexec._types.run import Conditions, Run
-from debugexec._types.timing import Samples, Span, Timing
+from debugexec._types.timing import NodeTiming, Samples, Span, Timing
 from debugexec.errors import DumpError, InputError
 
 
@@ -57,9 +57,23 @@ class Contents:
     kernels: dict[str, KernelInfo]
     spans: tuple[Span, ...]
 
+    @property
+    def inputs_and_weights(self) -> tuple[TensorInfo, ...]:
+        return self.run.inputs + self.run.weights
+
+    @property
+    def node_timings(self) -> dict[int, NodeTiming]:
+        """By node index; empty for a run that was not timed."""
+        return self.timing.nodes if self.timing else {}
+
 
 def contents(dump: "Dump") -> Contents:
     return dump._contents
+
+
+def changed(dump: "Dump", nodes: Sequence[Node] | None = None, **changes: Any) -> "Dump":
+    """A copy with other nodes, or with other fields of its `Contents`. Nothing on disk changes."""
+    return Dump(dump.path, nodes=dump.nodes if nodes is None else nodes, **vars(replace(dump._contents, **changes)))
 
 
 class Dump:
@@ -107,7 +121,7 @@ class Dump:
 
     def input(self, name: str) -> NDArray[Any]:
         """A model input, or a weight if those were asked for."""
-        stored = {info.name: info for info in self._contents.run.inputs + self._contents.run.weights if info.file}
+        stored = {info.name: info for info in self._contents.inputs_and_weights if info.file}
         if name not in stored:
             raise InputError(f"The dump has no input {name!r}. It has {listing(stored)}.")
         return self._contents.load(stored[name])
@@ -115,9 +129,9 @@ class Dump:
     def samples(self, node: int | str) -> Samples:
         """Raw times in microseconds: single calls where they were timed singly, else repeat means."""
         found = self.node(node)
-        if self._contents.timing is None or found.index not in self._contents.timing.nodes:
+        if found.index not in self._contents.node_timings:
             raise DumpError(f"Node {found.index} {found.name!r} was not timed in this run.")
-        return self._contents.timing.nodes[found.index].samples_us.copy()
+        return self._contents.node_timings[found.index].samples_us.copy()
 
     def records(self) -> list[dict[str, Any]]:
         """One flat dict for each output tensor, as `pandas.DataFrame` takes them."""

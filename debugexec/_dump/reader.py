@@ -14,7 +14,7 @@ from debugexec._base import dtypes, garbage, records
 from debugexec._dump import folder as files
 from debugexec._dump import layout, timing_files, values
 from debugexec._dump.classic import importing
-from debugexec._dump.dump import Dump, contents
+from debugexec._dump.dump import Dump, changed, contents
 from debugexec._types.build_info import KernelInfo
 from debugexec._types.nodes import Argument, Node, TensorInfo
 from debugexec._types.run import Run
@@ -42,13 +42,9 @@ def with_statistics(dump: Dump) -> Dump:
 
     if dump.conditions.debugexec_version:
         return dump
-    run = replace(
-        contents(dump).run, inputs=measured(contents(dump).run.inputs), weights=measured(contents(dump).run.weights)
-    )
+    run = contents(dump).run
     nodes = [replace(node, outputs=measured(node.outputs)) for node in dump.nodes]
-    return Dump(
-        dump.path, run, nodes, contents(dump).timing, contents(dump).load, contents(dump).kernels, contents(dump).spans
-    )
+    return changed(dump, nodes, run=replace(run, inputs=measured(run.inputs), weights=measured(run.weights)))
 
 
 def as_dump(source: DumpSource) -> Dump:

@@ -7,7 +7,6 @@ from debugexec._analysis.numerics import nonfinite
 from debugexec._analysis.profile.summary import Summary
 from debugexec._base.messages import counted
 from debugexec._base.units import duration, figure, size
-from debugexec._dump.dump import contents
 from debugexec._types.run import Conditions
 
 
@@ -88,7 +87,7 @@ def conditions_text(conditions: Conditions) -> str:
 
 
 def span_count(summary: Summary) -> int:
-    return sum(span.node is None for span in contents(summary.dump).spans)
+    return sum(span.node is None for span in summary.spans)
 
 
 def footnotes(summary: Summary) -> list[str]:

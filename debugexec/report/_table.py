@@ -8,7 +8,6 @@ from debugexec._analysis.profile.summary import Summary
 from debugexec._analysis.statistics import SAMPLES_NEEDED
 from debugexec._base.messages import counted
 from debugexec._base.units import duration, figure, size
-from debugexec._dump.dump import contents
 from debugexec.report import _prose, _spans, _text
 from debugexec.report._view import Record, View, records
 
@@ -23,7 +22,7 @@ def terminal(summary: Summary, view: View, wide: bool = False) -> str:
     blocks = [
         [_text.wrap(line) for line in _prose.alarms(summary) + _prose.headline(summary)],
         [table, *map(_text.wrap, notes)] if summary.rows else [],
-        [_spans.saved_table(contents(summary.dump).spans, wide)] if _prose.span_count(summary) else [],
+        [_spans.saved_table(summary.spans, wide)] if _prose.span_count(summary) else [],
         ["Advice, by the time at stake:", *tips] if tips else [],
         [_text.wrap(line) for line in _prose.footnotes(summary)],
     ]

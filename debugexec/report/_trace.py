@@ -13,7 +13,6 @@ from debugexec._analysis import layers
 from debugexec._analysis.profile.summary import Summary
 from debugexec._base import dtypes
 from debugexec._base.messages import counted
-from debugexec._dump.dump import contents
 from debugexec._types.nodes import Node
 from debugexec._types.timing import Span
 from debugexec.errors import DumpError
@@ -47,7 +46,7 @@ class Pass:
 
 
 def trace(summary: Summary) -> str:
-    if contents(summary.dump).spans:
+    if summary.spans:
         title, (spans, passes) = MEASURED_TIMELINE, _from_spans(summary)
     elif summary.timed:
         title, spans, passes = _from_timing(summary)
@@ -68,9 +67,7 @@ def _from_spans(summary: Summary) -> tuple[list[Slice], list[Pass]]:
         start = round(span.start_us * 1e3)
         return start, start + round(span.duration_us * 1e3)
 
-    for (thread, are_nodes), group in itertools.groupby(
-        contents(summary.dump).spans, lambda s: (s.thread, s.node in rows)
-    ):
+    for (thread, are_nodes), group in itertools.groupby(summary.spans, lambda s: (s.thread, s.node in rows)):
         members = list(group)
         if are_nodes:
             called = [rows[span.node] for span in members if span.node is not None]

@@ -11,7 +11,7 @@ from support.dumps import write_dump
 
 import debugexec
 from debugexec._analysis.profile.summary import Summary
-from debugexec._dump.dump import Dump, contents
+from debugexec._dump.dump import Dump, changed, contents
 from debugexec._types.build_info import KernelInfo
 from debugexec._types.nodes import Argument, Node, TensorInfo, TensorStats
 from debugexec._types.run import Bandwidth, Conditions, Failure, Peak, Run
@@ -30,14 +30,7 @@ NAMES = [
 
 
 def rebuilt(dump, **changes):
-    parts = {
-        "run": contents(dump).run,
-        "nodes": dump.nodes,
-        "timing": contents(dump).timing,
-        "load": contents(dump).load,
-        **changes,
-    }
-    return profile_page(Summary(Dump(dump.path, **parts)))
+    return profile_page(Summary(changed(dump, **changes)))
 
 
 def test_names_stay_text(show, tmp_path):

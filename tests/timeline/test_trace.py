@@ -10,7 +10,7 @@ from support.dumps import write_dump
 
 import debugexec
 from debugexec import graph_executor, report
-from debugexec._dump.dump import contents
+from debugexec._dump.dump import changed, contents
 from debugexec._types.timing import Span
 from debugexec.errors import DumpError
 from debugexec.report import _trace
@@ -25,7 +25,7 @@ NODES = [
 
 def trace_of(root, starts=(), **options):
     dump = debugexec.open_dump(write_dump(root, NODES, **options))
-    contents(dump).timing = replace(contents(dump).timing, pass_starts_us=starts)
+    dump = changed(dump, timing=replace(contents(dump).timing, pass_starts_us=starts))
     return report.summarize(dump).trace()
 
 
@@ -77,10 +77,10 @@ def test_a_real_profile_shows_a_bounded_number_of_passes(tmp_path):
 
 def test_no_timing_or_an_impossible_span_is_an_error(tmp_path):
     dump = debugexec.open_dump(write_dump(tmp_path, NODES))
-    contents(dump).timing = None
+    dump = changed(dump, timing=None)
     with pytest.raises(DumpError, match="no timing"):
         report.summarize(dump).trace()
-    contents(dump).spans = (Span("load", 5, -1),)
+    dump = changed(dump, spans=(Span("load", 5, -1),))
     with pytest.raises(DumpError, match="impossible time"):
         report.summarize(dump).trace()
 

@@ -137,7 +137,7 @@ def _unlike_statistics(a: TensorStats, b: TensorStats, limits: closeness.Limits,
 
 
 def _time_us(dump: Dump, nodes: list[Node]) -> float | None:
-    timed = contents(dump).timing.nodes if contents(dump).timing else {}
+    timed = contents(dump).node_timings
     if not all(node.index in timed and timed[node.index].repeats_us.size for node in nodes):
         return None
     return sum(float(timed[node.index].repeats_us.mean()) for node in nodes)

@@ -52,9 +52,7 @@ def search(dump: Dump, nan_only: bool) -> NonFinite | None:
     def tainted(stats: TensorStats | None) -> bool:
         return stats is not None and bool(stats.nan or (stats.inf and not nan_only))
 
-    given = {
-        info.name: info.stats for info in contents(dump).run.inputs + contents(dump).run.weights if tainted(info.stats)
-    }
+    given = {info.name: info.stats for info in contents(dump).inputs_and_weights if tainted(info.stats)}
     seen = set()
     for node in dump.nodes:
         for output, info in enumerate(node.outputs):

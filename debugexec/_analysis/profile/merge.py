@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from debugexec._dump.dump import Dump, contents
+from debugexec._dump.dump import Dump, changed, contents
 from debugexec._types.timing import NodeTiming, Timing
 from debugexec.errors import DumpError
 
@@ -14,7 +14,7 @@ def merge_runs(dumps: Sequence[Dump]) -> Dump:
     latest = dumps[-1]
     if len(dumps) == 1:
         return latest
-    timings = [contents(dump).timing for dump in dumps if contents(dump).timing]
+    timings = [timing for dump in dumps if (timing := contents(dump).timing)]
     expected = _identity(latest)
     for dump in dumps:
         if contents(dump).timing is None:
@@ -30,9 +30,7 @@ def merge_runs(dumps: Sequence[Dump]) -> Dump:
     end_to_end = tuple(sample for timing in timings for sample in timing.end_to_end_us)
     last = timings[-1]
     pooled = Timing(last.mode, last.settings, nodes, end_to_end, last.end_to_end_method)
-    return Dump(
-        latest.path, contents(latest).run, latest.nodes, pooled, contents(latest).load, contents(latest).kernels
-    )
+    return changed(latest, timing=pooled, spans=())
 
 
 def _identity(dump: Dump) -> dict[str, object]:

@@ -23,7 +23,7 @@ class NodeRow(NamedTuple):
 
 
 def node_rows(dump: Dump) -> list[NodeRow]:
-    timings = contents(dump).timing.nodes if contents(dump).timing else {}
+    timings = contents(dump).node_timings
     described = statistics.describe_each([timing.samples_us for timing in timings.values()])
     times = dict(zip(timings, described, strict=True))
     rows = []

@@ -14,9 +14,8 @@ class Summary:
     def __init__(self, dump: Dump, runs: int = 1) -> None:
         self.dump = dump
         self.runs = runs
-        self.run = contents(dump).run
-        self.timing = contents(dump).timing
-        self.kernels = contents(dump).kernels
+        held = contents(dump)
+        self.run, self.timing, self.kernels, self.spans = held.run, held.timing, held.kernels, held.spans
         self.rows = node_rows(dump)
         self.timed = [row for row in self.rows if row.time]
         self.total_us = sum(row.mean_us for row in self.timed)

@@ -50,10 +50,8 @@ def write(run: ClassicRun, folder: Path, *, just_written: bool = False) -> str:
     export = os.urandom(8).hex()
     graph = json.dumps(naming.dumped_graph(run.graph)).encode()
     about = {"debugexec": export, "graph_sha256": hashlib.sha256(graph).hexdigest()}
-    trace = {
-        **_trace(run),
-        "otherData": {**about, "timing": contents(run.dump).timing and contents(run.dump).timing.mode},
-    }
+    timing = contents(run.dump).timing
+    trace = {**_trace(run), "otherData": {**about, "timing": timing and timing.mode}}
     drafts = {name: folder / f".debugexec-draft{name}" for name in (TRACE, GRAPH, TENSORS)}
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -40,7 +40,7 @@ class ClassicRun:
 
     def seconds(self) -> list[list[float] | None]:
         """For each node, the mean of each repeat; None for one that was not timed. Inputs take no time."""
-        timed = contents(self.dump).timing.nodes if contents(self.dump).timing else {}
+        timed = contents(self.dump).node_timings
         zeros = [0.0] * max((len(timing.repeats_us) for timing in timed.values()), default=1)
 
         def of(source: Node | TensorInfo) -> list[float] | None:
@@ -62,7 +62,7 @@ class ClassicRun:
 
 
 def _stored_inputs(dump: Dump) -> dict[str | None, TensorInfo]:
-    return {info.name: info for info in contents(dump).run.inputs + contents(dump).run.weights}
+    return {info.name: info for info in contents(dump).inputs_and_weights}
 
 
 def _sources_in(graph: ClassicGraph, dump: Dump) -> list[Node | TensorInfo]:
