@@ -11,7 +11,7 @@ from debugexec._build.shapes import parse_shape
 from debugexec._cli import options, output, remote_options
 from debugexec.errors import InputError, KernelError
 from debugexec.opperf import _comparison, _results, _selection
-from debugexec.opperf._catalogue import CATEGORIES
+from debugexec.opperf._cases.catalogue import CATEGORIES
 from debugexec.opperf._results import Method
 from debugexec.opperf._suite import Setup, Suite
 from debugexec.report._operators import OperatorReport

@@ -8,7 +8,8 @@ import numpy as np
 
 from debugexec._base.messages import warn
 from debugexec.errors import DebugExecError, InputError
-from debugexec.opperf import _inputs, _results
+from debugexec.opperf import _results
+from debugexec.opperf._cases import input_dicts
 from debugexec.opperf._results import Method, Result
 
 
@@ -50,10 +51,11 @@ def run_performance_test(
     method = Method(_dtype_name(dtype), bool(run_backward), profiler, warmup, runs)
     given = _input_dicts(inputs)
     require_current_tvm()
-    from debugexec.opperf import _operators, _placement
+    from debugexec.opperf import _placement
     from debugexec.opperf._bench import Bench
+    from debugexec.opperf._modules import lookup
 
-    operators = [_operators.resolve(op) for op in (ops if isinstance(ops, (list, tuple)) else [ops])]
+    operators = [lookup.resolve(op) for op in (ops if isinstance(ops, (list, tuple)) else [ops])]
     if not operators:
         raise InputError("ops is empty. Give at least one operator, such as 'add'.")
     device, target = _placement.choose(ctx, target)
@@ -93,7 +95,7 @@ def _input_dicts(inputs: Any) -> list[Mapping[str, Any]] | None:
 
 
 def _mxnet_dict(result: Result, given: Mapping[str, Any], method: Method) -> dict[str, Any]:
-    found: dict[str, Any] = {"inputs": _inputs.without_arrays(given)}
+    found: dict[str, Any] = {"inputs": input_dicts.without_arrays(given)}
     if result.error:
         return found | {"error": result.error}
     left_out = {"op", "category", "inputs", "label", "forward_calls", "backward_calls"}

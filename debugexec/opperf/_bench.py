@@ -11,7 +11,7 @@ from debugexec._analysis import statistics
 from debugexec._analysis.profile import memory, roofline
 from debugexec._base.messages import cause
 from debugexec._build.build import build
-from debugexec._build.costs.cost import node_cost
+from debugexec._build.costs.cost import with_cost
 from debugexec._measure import conditions
 from debugexec._process import logs, progress
 from debugexec._runtime import compat, tensors
@@ -20,15 +20,15 @@ from debugexec._runtime.loading import load_program
 from debugexec._runtime.program import Observer, Program, Recording
 from debugexec._runtime.remote import connection, uploads
 from debugexec._session.generated_inputs import SEED
-from debugexec._types.nodes import Node
 from debugexec._types.run import Provenance
 from debugexec.errors import DebugExecError, DeviceError, KernelError
-from debugexec.opperf import _backward, _operators, _results
-from debugexec.opperf._operators import Operator
+from debugexec.opperf import _results
+from debugexec.opperf._cases.values import Values
+from debugexec.opperf._modules import gradient, lookup
+from debugexec.opperf._modules.lookup import Operator
+from debugexec.opperf._modules.tracing import Traced, trace
 from debugexec.opperf._results import Method, Result
 from debugexec.opperf._timing import Calls, time_calls
-from debugexec.opperf._tracing import Traced, trace
-from debugexec.opperf._values import Values
 
 VIEW_NOTE = "Only a view: no kernel runs, and the time is the VM's call."
 
@@ -41,7 +41,7 @@ class Bench:
         self._method = method
         self._build_options = build_options
         with logs.quiet():
-            probe = trace(_operators.resolve("negative"), {"x": (2,)}, "float32")
+            probe = trace(lookup.resolve("negative"), {"x": (2,)}, "float32")
             program, _ = self._run(self._compile(probe.module), probe.arrays)
         remote = connection.label(uploads.session_of(device)) if compat.is_remote(device) else None
         found = conditions.gather(program, Provenance(remote=remote), "none")
@@ -79,7 +79,7 @@ class Bench:
         except Exception as error:
             if isinstance(error, DeviceError) or connection.loss(error):
                 raise
-            kind = "No gradient" if isinstance(error, _backward.NoGradient) else "The gradient failed"
+            kind = "No gradient" if isinstance(error, gradient.NoGradient) else "The gradient failed"
             note = f"{kind}: {cause(error).rstrip('.')}."
             return _with_times(replace(result, notes=(*result.notes, note)), forward, None)
         most = max(result.memory_allocated_bytes or 0, _peak_bytes(recording))
@@ -88,10 +88,10 @@ class Bench:
     def _run_backward(self, traced: Traced) -> tuple[Program, Recording]:
         """One run of the backward pass, on the values that the forward pass leaves."""
         progress.beat("building the gradient")
-        backward = _backward.differentiate(traced.module)
+        backward = gradient.differentiate(traced.module)
         built, generator = self._compile(backward.module), np.random.default_rng(SEED + 1)
         seeds = [Values().make(seed, generator) for seed in backward.seeds]
-        saved = self._run(built, traced.arrays, _backward.SAVED)[1].outputs if backward.saves_values else []
+        saved = self._run(built, traced.arrays, gradient.SAVED)[1].outputs if backward.saves_values else []
         return self._run(built, [*traced.arrays, *seeds, *map(tensors.read, saved)])
 
     def _compile(self, module: Any) -> tuple[str, Any]:
@@ -110,10 +110,14 @@ class Bench:
         if not recording.nodes:
             return result
         kernels = program.info.kernels if program.info else {}
-        costs = [node_cost(kernels[n.kernel], n.args) if n.kernel in kernels else (None, None) for n in recording.nodes]
-        flops, touched = (None if None in column else sum(column) for column in zip(*costs, strict=True))
-        whole: Node = replace(recording.nodes[-1], flops=flops, bytes_touched=touched)
+        nodes = [with_cost(node, kernels) for node in recording.nodes]
+        flops, touched = _total([node.flops for node in nodes]), _total([node.bytes_touched for node in nodes])
+        whole = replace(nodes[-1], flops=flops, bytes_touched=touched)
         return replace(result, flops=flops, **roofline.place(whole, mean_us, self._peak)._asdict())
+
+
+def _total(parts: Sequence[Any]) -> Any:
+    return None if None in parts else sum(parts)
 
 
 def _option_name(option: Any) -> str | None:

@@ -12,7 +12,7 @@ from debugexec._base import dtypes, records
 from debugexec._base.messages import cause
 from debugexec._types.run import Conditions
 from debugexec.errors import InputError
-from debugexec.opperf import _inputs
+from debugexec.opperf._cases import input_dicts
 
 FORMAT = "debugexec-opperf"
 VERSION = 1
@@ -83,7 +83,7 @@ class Result:
 
     @staticmethod
     def start(op: str, category: str | None, given: Mapping[str, Any]) -> "Result":
-        return Result(op, category, _inputs.as_json(_inputs.without_arrays(given)), _inputs.label(given))
+        return Result(op, category, input_dicts.as_json(input_dicts.without_arrays(given)), input_dicts.label(given))
 
     def record(self) -> dict[str, Any]:
         """Only a failure has the key "error"."""

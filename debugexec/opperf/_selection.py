@@ -6,8 +6,8 @@ from typing import Any
 
 from debugexec._base.messages import listing, suggestion
 from debugexec.errors import InputError
-from debugexec.opperf import _catalogue, _inputs
-from debugexec.opperf._catalogue import CATALOGUE, CATEGORIES, Entry
+from debugexec.opperf._cases import catalogue, input_dicts
+from debugexec.opperf._cases.catalogue import CATALOGUE, CATEGORIES, Entry
 from debugexec.opperf._suite import Case
 
 _SPELLINGS = {"normalization": "normalisation"}
@@ -30,7 +30,7 @@ def _check_name(name: str) -> None:
     path, colon, _ = name.rpartition(":")
     if colon and not Path(path).is_file():
         raise InputError(f"There is no file {path!r}. Name an operator of your own as FILE.py:FUNCTION.")
-    if not colon and not name.startswith("relax.") and not _catalogue.find(name):
+    if not colon and not name.startswith("relax.") and not catalogue.find(name):
         close = suggestion(name.rpartition(".")[2].lower(), CATALOGUE)
         raise InputError(
             f"The catalogue has no operator {name!r}.{close} `debugexec opperf --list` shows it. "
@@ -42,7 +42,7 @@ def cases(names: Sequence[str], changes: Mapping[str, Any]) -> list[Case]:
     """`changes` replace parts of each operator's first default input."""
     found = []
     for name in names:
-        entry = _catalogue.find(name)
+        entry = catalogue.find(name)
         if entry is None:
             found.append(Case(name, None, changes))
         else:
@@ -52,7 +52,7 @@ def cases(names: Sequence[str], changes: Mapping[str, Any]) -> list[Case]:
 
 def _changed(entry: Entry, changes: Mapping[str, Any]) -> Sequence[Mapping[str, Any]]:
     first = entry.inputs[0]
-    return [{**first, **_inputs.by_parameter(changes, list(first))}] if changes else entry.inputs
+    return [{**first, **input_dicts.by_parameter(changes, list(first))}] if changes else entry.inputs
 
 
 def catalogue_document(names: Sequence[str]) -> dict[str, Any]:
@@ -61,9 +61,9 @@ def catalogue_document(names: Sequence[str]) -> dict[str, Any]:
             "op": entry.name,
             "function": f"relax.op.{entry.path}",
             "category": entry.category,
-            "inputs": _inputs.as_json(entry.inputs),
-            "labels": [_inputs.label(each) for each in entry.inputs],
+            "inputs": input_dicts.as_json(entry.inputs),
+            "labels": [input_dicts.label(each) for each in entry.inputs],
         }
-        for entry in filter(None, map(_catalogue.find, names))
+        for entry in filter(None, map(catalogue.find, names))
     ]
     return {"operators": operators}

@@ -121,7 +121,7 @@ def _bench(setup: Setup) -> "Bench":
 
 def _outcome(bench: "Bench", case: Case) -> Result | DebugExecError:
     """A lost device is raised: it takes a new connection."""
-    from debugexec.opperf import _operators
+    from debugexec.opperf._modules import lookup as _operators
 
     try:
         progress.beat("loading the operator")

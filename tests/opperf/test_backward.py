@@ -6,7 +6,7 @@ import tvm
 from support.operator_runs import observe
 from tvm import relax
 
-from debugexec.opperf import _backward, _operators, _tracing
+from debugexec.opperf._modules import gradient, lookup, tracing
 
 
 def gated(x, weight):
@@ -36,7 +36,7 @@ SAMPLE = [
 def test_gradients_match_finite_differences(op, given):
     _, forward, backward = observe(op, given, run_backward=True, dtype="float64")
     seeds = backward.inputs[len(forward.inputs) :][: len(forward.outputs)]
-    module = _tracing.trace(_operators.resolve(op), given, "float64").module
+    module = tracing.trace(lookup.resolve(op), given, "float64").module
     main = relax.VirtualMachine(tvm.compile(module, "llvm"), tvm.cpu())["main"]
 
     def loss():
@@ -45,7 +45,7 @@ def test_gradients_match_finite_differences(op, given):
         return sum((output.numpy() * seed).sum() for output, seed in zip(outputs, seeds, strict=True))
 
     variables = [array for array in forward.inputs if array.dtype.kind == "f"]
-    for variable, gradient in zip(variables, backward.outputs, strict=True):
+    for variable, found in zip(variables, backward.outputs, strict=True):
         expected = np.empty(variable.shape)
         for index in np.ndindex(variable.shape):
             value, sides = variable[index], []
@@ -54,7 +54,7 @@ def test_gradients_match_finite_differences(op, given):
                 sides.append(loss())
             expected[index] = (sides[0] - sides[1]) / 2e-6
         assert expected.any()
-        np.testing.assert_allclose(gradient, expected, rtol=1e-5, atol=1e-7)
+        np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-7)
 
 
 def test_backward_repeats_none_of_the_forward_pass():
@@ -85,7 +85,7 @@ def test_an_operator_without_a_gradient_says_so_and_is_still_timed(op, given, re
 
 
 def test_a_gradient_that_fails_leaves_the_forward_time(monkeypatch):
-    monkeypatch.setattr(_backward, "differentiate", lambda module: 1 / 0)
+    monkeypatch.setattr(gradient, "differentiate", lambda module: 1 / 0)
     result, _ = observe("exp", {"data": (4,)}, run_backward=True)
     assert result["notes"] == ["The gradient failed: division by zero."] and result["avg_time_forward_exp"] > 0
 

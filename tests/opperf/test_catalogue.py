@@ -7,8 +7,9 @@ import pytest
 from support.operator_references import REFERENCES
 from support.operator_runs import observe
 
-from debugexec.opperf import _inputs, _operators
-from debugexec.opperf._catalogue import CATALOGUE
+from debugexec.opperf._cases import input_dicts
+from debugexec.opperf._cases.catalogue import CATALOGUE
+from debugexec.opperf._modules import lookup
 
 CASES = [
     pytest.param(name, given, id=f"{name}-{position}")
@@ -21,15 +22,15 @@ VIEWS = {"reshape", "flatten", "batch_flatten", "squeeze", "expand_dims"}
 def arguments_of(name, given, arrays):
     """`given` with the arrays, which come in the order of the operator's parameters, in place of its shapes."""
     arrays, arguments = iter(arrays), dict(given)
-    for key in inspect.signature(_operators.resolve(name).function).parameters:
-        if key not in _inputs.ATTRIBUTE_NAMES and isinstance(given.get(key), (tuple, list)):
+    for key in inspect.signature(lookup.resolve(name).function).parameters:
+        if key not in input_dicts.ATTRIBUTE_NAMES and isinstance(given.get(key), (tuple, list)):
             arguments[key] = next(arrays) if isinstance(given[key], tuple) else [next(arrays) for _ in given[key]]
     assert next(arrays, None) is None
     return arguments
 
 
 def test_the_catalogue_has_120_distinct_operators_in_twelve_categories():
-    assert len({_operators.resolve(name).function for name in CATALOGUE}) == len(CATALOGUE) >= 120
+    assert len({lookup.resolve(name).function for name in CATALOGUE}) == len(CATALOGUE) >= 120
     categories = "elementwise broadcast reduction matmul convolution pooling normalisation activation attention"
     assert {entry.category for entry in CATALOGUE.values()} == {*categories.split(), "indexing", "layout", "sorting"}
     assert set(REFERENCES) == set(CATALOGUE)

@@ -9,7 +9,7 @@ import pytest
 from support.cli import cli
 from support.rpc import rpc_server  # noqa: F401
 
-from debugexec.opperf._catalogue import CATALOGUE
+from debugexec.opperf._cases.catalogue import CATALOGUE
 
 QUICK = ("--warmup", 0, "--runs", 3)
 OPERATORS = """

@@ -10,12 +10,12 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from debugexec._base import dtypes
 from debugexec._types.build_info import KernelInfo
-from debugexec._types.nodes import Argument
+from debugexec._types.nodes import Argument, Node
 
 Cost = tuple[float | None, int | None]
 
@@ -32,6 +32,14 @@ _UNUSABLE = (ArithmeticError, LookupError, TypeError, ValueError, RecursionError
 _MOST_CACHED = 4096
 # Each entry holds its formulas, so that their id cannot pass to another object.
 _cache: dict[tuple[Any, ...], tuple[object, Cost]] = {}
+
+
+def with_cost(node: Node, kernels: Mapping[str, KernelInfo]) -> Node:
+    """The node with its `flops` and `bytes_touched`, which are None where its kernel is not described."""
+    kernel = kernels.get(node.kernel)
+    flops, touched = node_cost(kernel, node.args) if kernel else (None, None)
+    # Capture calls this for every node, and `dataclasses.replace` is slower.
+    return Node(**{**vars(node), "flops": flops, "bytes_touched": touched})
 
 
 def node_cost(kernel: KernelInfo, args: Sequence[Argument]) -> Cost:

@@ -11,8 +11,8 @@ from tvm import relax
 
 from debugexec._base.messages import cause, suggestion
 from debugexec.errors import InputError
-from debugexec.opperf import _catalogue
-from debugexec.opperf._catalogue import Entry
+from debugexec.opperf._cases import catalogue
+from debugexec.opperf._cases.catalogue import Entry
 
 _NAMESPACES = ("", "nn.", "image.", "vision.")
 
@@ -50,7 +50,7 @@ def resolve(op: Any) -> Operator:
             "function that calls some, or a TIR function. For a whole model, use `debugexec profile`."
         )
     name = getattr(getattr(op, "func", op), "__name__", type(op).__name__).strip("<>")
-    entry = _catalogue.find(name)
+    entry = catalogue.find(name)
     is_listed = entry is not None and _relax_functions().get(entry.path) is getattr(op, "func", op)
     return Operator(name, op, entry if is_listed else None)
 
@@ -68,7 +68,7 @@ def from_file(spec: str) -> Operator:
 
 
 def _named(name: str) -> Operator:
-    functions, entry, path = _relax_functions(), _catalogue.find(name), _catalogue.relax_path(name)
+    functions, entry, path = _relax_functions(), catalogue.find(name), catalogue.relax_path(name)
     for candidate in [entry.path] if entry else [namespace + path for namespace in _NAMESPACES]:
         if candidate in functions:
             return Operator(name, functions[candidate], entry)

@@ -13,7 +13,7 @@ import tvm
 from tvm import relax, topi
 
 from debugexec._base import dtypes
-from debugexec.opperf._values import Operand
+from debugexec.opperf._cases.values import Operand
 
 SAVED = "saved"
 

@@ -10,8 +10,9 @@ from tvm import relax
 
 from debugexec._base.messages import cause
 from debugexec.errors import DebugExecError, InputError
-from debugexec.opperf import _arguments, _inputs, _tir
-from debugexec.opperf._operators import Operator
+from debugexec.opperf._cases import input_dicts
+from debugexec.opperf._modules import binding, tir_function
+from debugexec.opperf._modules.lookup import Operator
 
 
 @dataclass(frozen=True)
@@ -24,17 +25,19 @@ class Traced:
 def trace(operator: Operator, given: Mapping[str, Any], dtype: str) -> Traced:
     try:
         if operator.is_tir:
-            arguments, apply = _tir.bind(operator, given)
+            arguments, apply = tir_function.bind(operator, given)
         else:
-            bound = _arguments.bind(operator, given, dtype)
+            bound = binding.bind(operator, given, dtype)
             arguments, apply = dict(bound.arguments), _caller(operator.function, bound)
-        return Traced(_module(operator, arguments, apply), _arguments.fill(operator, arguments))
+        return Traced(_module(operator, arguments, apply), binding.fill(operator, arguments))
     except (DebugExecError, MemoryError):
         raise
     except Exception as error:
         example = f" An input that works: {dict(operator.entry.inputs[0])}." if operator.entry else ""
         reason = cause(error).rstrip(".")
-        raise InputError(f"{operator.name} fails on [{_inputs.label(given)}] in {dtype}: {reason}.{example}") from error
+        raise InputError(
+            f"{operator.name} fails on [{input_dicts.label(given)}] in {dtype}: {reason}.{example}"
+        ) from error
 
 
 def _caller(function: Callable[..., Any], bound: inspect.BoundArguments) -> Callable[[dict[str, Any]], Any]:
@@ -47,7 +50,7 @@ def _caller(function: Callable[..., Any], bound: inspect.BoundArguments) -> Call
 
 def _module(operator: Operator, arguments: Mapping[str, Any], apply: Callable[[dict[str, Any]], Any]) -> Any:
     parameters, expressions = [], dict(arguments)
-    for name, position, operand in _arguments.operands(arguments):
+    for name, position, operand in binding.operands(arguments):
         variable = relax.Var(f"{name}{position or ''}", relax.TensorType(operand.shape, operand.dtype))
         parameters.append(variable)
         expressions[name] = [*expressions[name][:position], variable] if position is not None else variable

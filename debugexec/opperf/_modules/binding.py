@@ -15,13 +15,13 @@ from debugexec._base.messages import listing, suggestion
 from debugexec._runtime import compat, tensors
 from debugexec._session.generated_inputs import SEED
 from debugexec.errors import InputError
-from debugexec.opperf import _inputs
-from debugexec.opperf._operators import Operator
-from debugexec.opperf._values import POSITIVE, Indices, Operand, Values
+from debugexec.opperf._cases import input_dicts
+from debugexec.opperf._cases.values import POSITIVE, Indices, Operand, Values
+from debugexec.opperf._modules.lookup import Operator
 
 _ONLY_EXPR = re.compile(r"(<class ')?[\w.]*\b(Expr|RelaxExpr|Var)('>)?( \| None)?")
 # Relax annotates these as expressions, and wants plain numbers.
-_NUMBER_NAMES = frozenset({"min", "max"}) | _inputs.ATTRIBUTE_NAMES
+_NUMBER_NAMES = frozenset({"min", "max"}) | input_dicts.ATTRIBUTE_NAMES
 
 
 def bind(operator: Operator, given: Mapping[str, Any], dtype: str) -> inspect.BoundArguments:
@@ -33,7 +33,7 @@ def bind(operator: Operator, given: Mapping[str, Any], dtype: str) -> inspect.Bo
         for name, parameter in signature.parameters.items()
         if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
     }
-    named = _inputs.by_parameter(given, list(parameters))
+    named = input_dicts.by_parameter(given, list(parameters))
     required = [name for name, parameter in parameters.items() if parameter.default is parameter.empty]
     known = [*parameters, *(named if inspect.Parameter.VAR_KEYWORD in kinds else ())]
     check_names(operator, named, known, required)
@@ -58,16 +58,18 @@ def _argument(operator: Operator, name: str, value: Any, parameter: inspect.Para
     annotation = str(parameter.annotation) if parameter and parameter.annotation is not parameter.empty else ""
     wants_tensor = bool(_ONLY_EXPR.fullmatch(annotation)) and name not in _NUMBER_NAMES
     domain = _domain(operator, name)
-    if _inputs.is_array(value):
+    if input_dicts.is_array(value):
         return operand(name, value, domain.dtype_for(dtype))
     if wants_tensor and isinstance(value, numbers.Real):
         return relax.const(value, domain.dtype_for(dtype))
     has_default = parameter is not None and parameter.default is not parameter.empty and parameter.default is not None
-    is_attribute = name in _inputs.ATTRIBUTE_NAMES or has_default or ("int" in annotation and "Expr" not in annotation)
+    is_attribute = (
+        name in input_dicts.ATTRIBUTE_NAMES or has_default or ("int" in annotation and "Expr" not in annotation)
+    )
     if isinstance(value, (tuple, list)) and (wants_tensor or not is_attribute):
-        if _inputs.is_shape(value):
+        if input_dicts.is_shape(value):
             return operand(name, value, domain.dtype_for(dtype))
-        if not wants_tensor and all(_inputs.is_shape(item) or _inputs.is_array(item) for item in value):
+        if not wants_tensor and all(input_dicts.is_shape(item) or input_dicts.is_array(item) for item in value):
             return [operand(name, item, domain.dtype_for(dtype)) for item in value]
     if wants_tensor and value is not None and not isinstance(value, relax.Expr):
         raise _not_a_tensor(name, value)
@@ -76,13 +78,13 @@ def _argument(operator: Operator, name: str, value: Any, parameter: inspect.Para
 
 def operand(name: str, value: Any, dtype: str) -> Operand:
     """From a shape or an array. Floats are converted to a float `dtype`; other arrays keep their own."""
-    if _inputs.is_array(value):
+    if input_dicts.is_array(value):
         what = f"Input {name!r}"
         array = arrays.fit(tensors.read(value) if compat.is_tensor(value) else value, None, None, what)
         if dtypes.is_float(dtype) and dtypes.is_float(array.dtype.name):
             array = arrays.fit(array, None, dtype, what)
         return Operand(array.shape, array.dtype.name, array)
-    if not _inputs.is_shape(value) or any(size < 1 for size in value):
+    if not input_dicts.is_shape(value) or any(size < 1 for size in value):
         raise _not_a_tensor(name, value)
     return Operand(tuple(map(int, value)), dtype)
 

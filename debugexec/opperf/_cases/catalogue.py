@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from debugexec.opperf._values import COORDINATES, POSITIVE, Indices, Values
+from debugexec.opperf._cases.values import COORDINATES, POSITIVE, Indices, Values
 
 
 @dataclass(frozen=True)

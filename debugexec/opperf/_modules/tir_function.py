@@ -11,9 +11,10 @@ from debugexec._base.messages import listing
 from debugexec._build.costs.loop_nests import buffer_of, kind_of, read_nests
 from debugexec._build.handles import identity
 from debugexec.errors import InputError
-from debugexec.opperf import _arguments, _inputs
-from debugexec.opperf._operators import Operator
-from debugexec.opperf._values import Operand
+from debugexec.opperf._cases import input_dicts
+from debugexec.opperf._cases.values import Operand
+from debugexec.opperf._modules import binding
+from debugexec.opperf._modules.lookup import Operator
 
 
 def bind(operator: Operator, given: Mapping[str, Any]) -> tuple[dict[str, Operand], Callable[[dict[str, Any]], Any]]:
@@ -21,8 +22,8 @@ def bind(operator: Operator, given: Mapping[str, Any]) -> tuple[dict[str, Operan
     function = operator.function
     buffers = _buffers(function)
     parameters = {str(_described(function, each).name): each for each in function.params}
-    named = _inputs.by_parameter(given, list(parameters))
-    _arguments.check_names(operator, named, list(parameters), [])
+    named = input_dicts.by_parameter(given, list(parameters))
+    binding.check_names(operator, named, list(parameters), [])
     operands, fixed = {}, {}
     for name, value in named.items():
         if name in buffers:
@@ -66,7 +67,7 @@ def _is_fixed(buffer: Any) -> bool:
 
 def _operand(name: str, value: Any, buffer: Any) -> Operand:
     dtype = str(buffer.dtype)
-    operand = _arguments.operand(name, value, dtype)
+    operand = binding.operand(name, value, dtype)
     own = tuple(int(size) if kind_of(size) == "IntImm" else str(getattr(size, "name", "any")) for size in buffer.shape)
     fits = all(isinstance(size, str) or size == found for size, found in zip(own, operand.shape, strict=False))
     if len(own) != len(operand.shape) or not fits:

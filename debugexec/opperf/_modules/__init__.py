@@ -1,0 +1,1 @@
+"""From an operator and an input dict to the Relax modules of its forward and backward passes."""
