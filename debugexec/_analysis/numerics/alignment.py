@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
+from debugexec._analysis.matching import layer_names, pair_by_key
 from debugexec._dump.dump import Dump, contents
 from debugexec._types.nodes import Node, TensorInfo
 
@@ -36,18 +37,15 @@ def align(a: Dump, b: Dump) -> list[Pair]:
     if _same_kernels(a, b):
         methods["kernel order"] = _by_order
     methods["model output"] = _by_model_output
-    if not all(any(node.layers for node in dump.nodes) for dump in (a, b)):
+    if not (layer_names(a.nodes) and layer_names(b.nodes)):
         methods["node name"] = _by_name
     pairs: dict[tuple[int, int], Pair] = {}
     taken: set[tuple[int, int]] = set()
     for method, keyed in methods.items():
-        others = _grouped(keyed(b))
-        for key, outputs in _grouped(keyed(a)).items():
-            # A key that repeats, as in a loop, pairs up in order only if it repeats as often in both.
-            for left, right in zip(outputs, others[key], strict=True) if len(outputs) == len(others[key]) else ():
-                if left.key not in pairs and right.key not in taken:
-                    pairs[left.key] = Pair(left, right, method)
-                    taken.add(right.key)
+        for left, right in pair_by_key(keyed(a), keyed(b)):
+            if left.key not in pairs and right.key not in taken:
+                pairs[left.key] = Pair(left, right, method)
+                taken.add(right.key)
     found = [*pairs.values(), *_uncompared_outputs(a, b, pairs)]
     place = {output.key: position for position, output in enumerate(_outputs(a))}
     return sorted(found, key=lambda pair: place[pair.a.key])
@@ -62,19 +60,12 @@ def _uncompared_outputs(a: Dump, b: Dump, pairs: dict[tuple[int, int], Pair]) ->
             yield Pair(left, others[key], "model output")
 
 
-def _grouped(keyed: _Keyed) -> dict[Hashable, list[Output]]:
-    groups = defaultdict(list)
-    for key, output in keyed:
-        groups[key].append(output)
-    return groups
-
-
 def _outputs(dump: Dump) -> Iterator[Output]:
     return (Output(node, position) for node in dump.nodes for position in range(len(node.outputs)))
 
 
 def _by_tensor(dump: Dump) -> _Keyed:
-    return ((output.info.name, output) for output in _outputs(dump) if output.info.name)
+    return ((output.info.name, output) for output in _outputs(dump))
 
 
 def _by_layer(dump: Dump) -> _Keyed:
@@ -114,7 +105,7 @@ def _by_name(dump: Dump) -> _Keyed:
 
 
 def groups(dump: Dump, matched: set[int]) -> dict[int, list[Node]]:
-    """Each matched node, after the unmatched nodes that it is the first to depend on: what fusion would join."""
+    """For each matched node, what fusion would join: the unmatched nodes that it is the first to need, then itself."""
     owners = {index: index for index in matched}
     for node in reversed(dump.nodes):
         if node.index in owners:
