@@ -21,6 +21,11 @@ def main_layer(node: Node) -> str | None:
     return node.layers[0] if node.layers else None
 
 
+def node_identity(node: Node | None) -> dict[str, object]:
+    """The fields by which a JSON report names a node."""
+    return {"index": node.index, "name": node.name, "layers": list(node.layers)} if node else {}
+
+
 def module_path(node: Node, fold: bool = False) -> tuple[str, ...]:
     """The modules around the node's main layer, outermost first. `fold` turns "layer.3" into "layer.*"."""
     layer = main_layer(node)

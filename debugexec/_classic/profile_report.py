@@ -7,7 +7,7 @@ from typing import Any
 from debugexec._dump.classic.graph import ClassicGraph
 from debugexec._types.nodes import Node
 from debugexec.report import _text
-from debugexec.report._report import Report
+from debugexec.report._profile.report import Report
 
 Metrics = dict[str, Any]
 _DURATION = "Duration (us)"

@@ -5,27 +5,28 @@ import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from debugexec import report
 from debugexec.errors import InputError
+from debugexec.report._formats.result import FORMATS, Result
 
-_FORMAT_OF_SUFFIX = {".json": "json", ".csv": "csv", ".md": "markdown", ".html": "html", ".htm": "html"}
+
+def formats_of(result_class: type) -> list[str]:
+    return [name for name in FORMATS if hasattr(result_class, name)]
 
 
-def add_output(parser: argparse.ArgumentParser, formats: Sequence[str]) -> None:
-    """Each format is the name of the result's method that gives its text."""
+def add_output(parser: argparse.ArgumentParser, formats: Sequence[str] = tuple(formats_of(Result))) -> None:
     parser.add_argument("--format", choices=formats, help="default: by FILE's suffix, else table")
     parser.set_defaults(formats=formats)
     parser.add_argument("-o", "--output", metavar="FILE", type=Path, help="write there, and not to stdout")
 
 
 def chosen_format(args: argparse.Namespace) -> str:
-    implied = _FORMAT_OF_SUFFIX.get(args.output.suffix.lower()) if args.output else None
-    return str(args.format or (implied if implied in args.formats else "table"))
+    suffix = args.output and args.output.suffix.lower()
+    return str(args.format or next((name for name in args.formats if suffix in FORMATS[name]), "table"))
 
 
-def emit(result: Any, args: argparse.Namespace) -> None:
+def emit(result: Result, args: argparse.Namespace) -> None:
     name = chosen_format(args)
     text = result.table(wide=args.wide) if name == "table" and "wide" in args else getattr(result, name)()
     text += "" if text.endswith("\n") else "\n"

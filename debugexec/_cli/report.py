@@ -4,7 +4,7 @@ from pathlib import Path
 from debugexec import report
 from debugexec._base import garbage
 from debugexec._cli import output
-from debugexec.report._view import GROUPINGS, SORTS
+from debugexec.report._profile.view import GROUPINGS, SORTS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         help="a run, or a root for its latest; several are pooled",
     )
-    output.add_output(parser, ("table", "json", "csv", "markdown", "html", "trace"))
+    output.add_output(parser, output.formats_of(report.Report))
     parser.add_argument("--by", choices=GROUPINGS, default="node", help="what a row is (default: node)")
     parser.add_argument("--sort", choices=SORTS, help="default: time, but execution order for json and csv")
     parser.add_argument(

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from debugexec._base import records
+from debugexec._base.json_text import format_document
 from debugexec._dump import folder as files
 from debugexec._dump import layout, timing_files, values
 from debugexec._types.build_info import KernelInfo
@@ -54,7 +55,7 @@ class RunWriter:
         draft = root / f".draft-{os.urandom(6).hex()}"
         draft.mkdir()
         try:
-            (draft / layout.RUN).write_bytes(self._run_document())
+            _write_run(draft, self._run_document())
             (draft / layout.NODES).touch()
             number = max((number for number, _ in layout.numbered_runs(root)), default=0)
             while True:
@@ -150,15 +151,15 @@ class RunWriter:
         with self._writing():
             _replace_file(self.folder / name, _to_json(value).encode())
 
-    def _run_document(self) -> bytes:
+    def _run_document(self) -> dict[str, Any]:
         document = {"format": layout.FORMAT, "version": layout.VERSION, "node_count": self.node_count}
-        return _record_text({**document, "complete": False, **records.set_fields(self.run)})
+        return {**document, "complete": False, **records.set_fields(self.run)}
 
     def update(self, **changes: Any) -> None:
         """Changes fields of the run's record."""
         self.run = replace(self.run, **changes)
         with self._writing():
-            _replace_file(self.folder / layout.RUN, self._run_document())
+            _write_run(self.folder, self._run_document())
         self._own_record = self._record_identity()
 
     def _record_identity(self) -> tuple[int, int] | None:
@@ -198,13 +199,11 @@ def record_failure(folder: Path, failure: Failure) -> None:
     if not document["complete"]:
         document["failure"] = failure
         with contextlib.suppress(OSError):
-            _replace_file(folder / layout.RUN, _record_text(document))
+            _write_run(folder, document)
 
 
-def _record_text(document: dict[str, Any]) -> bytes:
-    """One key a line: readable, and several times quicker than an indenting encoder."""
-    lines = [f" {_to_json(key)}: {_to_json(value)}" for key, value in document.items()]
-    return ("{\n" + ",\n".join(lines) + "\n}\n").encode()
+def _write_run(folder: Path, document: dict[str, Any]) -> None:
+    _replace_file(folder / layout.RUN, f"{format_document(document, _to_json)}\n".encode())
 
 
 def _replace_file(path: Path, data: bytes) -> None:

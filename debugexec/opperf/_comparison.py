@@ -4,11 +4,11 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from debugexec._analysis.conditions import Use, differences
 from debugexec.errors import InputError
 from debugexec.opperf import _results
 
 FORMAT = "debugexec-opperf-comparison"
-_CONDITIONS = "tvm_version target device remote processor threads schedule pipeline dtype timer backward warmup runs"
 
 
 def side_by_side(first: Path, second: Path) -> dict[str, Any]:
@@ -26,7 +26,7 @@ def side_by_side(first: Path, second: Path) -> dict[str, Any]:
         "version": _results.VERSION,
         "a": {"file": str(first), "complete": a["complete"], "conditions": a["conditions"]},
         "b": {"file": str(second), "complete": b["complete"], "conditions": b["conditions"]},
-        "differences": [name for name in _CONDITIONS.split() if a["conditions"].get(name) != b["conditions"].get(name)],
+        "differences": [each.name for each in differences(Use.OPPERF, a["conditions"], b["conditions"])],
         "compared": compared,
         "results": results,
     }

@@ -5,13 +5,17 @@ from typing import Any
 import numpy as np
 
 from debugexec._analysis import layers
+from debugexec._analysis.conditions import Use, differences
 from debugexec._analysis.regression import significance
 from debugexec._analysis.regression.evidence import Evidence
 from debugexec._analysis.regression.pairing import Unit
 from debugexec._analysis.regression.significance import Estimate
 from debugexec._base.messages import counted, listing
-from debugexec._base.units import duration, figure
-from debugexec.report import _prose, _text
+from debugexec._base.units import duration
+from debugexec.report._formats.columns import column, time_column
+from debugexec.report._formats.result import Result
+from debugexec.report._formats.sheet import Sheet, Table
+from debugexec.report._html import page
 
 Record = dict[str, Any]
 END_TO_END = "end to end"
@@ -19,7 +23,7 @@ _ROWS = 15
 _URGENCY = {"slower": 0, "faster": 1, "inconclusive": 2, "not slower": 3}
 
 
-class Comparison:
+class Comparison(Result):
     """Made by `compare`. A ratio is B's time over A's. Each format method returns text."""
 
     def __init__(self, evidence: Evidence, names: tuple[str, str]) -> None:
@@ -43,7 +47,6 @@ class Comparison:
         return [self._node(unit, estimate) for unit, estimate in self._evidence.units]
 
     def to_dict(self) -> dict[str, Any]:
-        """What `json()` encodes."""
         evidence, criteria = self._evidence, self._evidence.criteria
         return {
             "verdict": self.verdict,
@@ -65,30 +68,13 @@ class Comparison:
             "notes": self._notes(),
         }
 
-    def json(self) -> str:
-        return _text.json_text(self.to_dict())
-
-    def table(self, *, wide: bool = False) -> str:
-        """`wide` shows every node and clips no name."""
-        table, rest = self._grid("simple", wide)
-        blocks = [[*map(_text.wrap, self._headline())], [table, *rest], [*map(_text.wrap, self._notes())]]
-        return "\n\n".join("\n".join(block) for block in blocks)
-
-    def markdown(self) -> str:
-        """For a pull request: the nodes that matter most, and the others counted."""
-        first, *others = map(_text.markdown_text, self._headline())
-        table, rest = self._grid("pipe", wide=False)
-        notes = "\n".join(f"- {_text.markdown_text(line)}" for line in self._notes())
-        return "\n\n".join([f"**{first}**", *others, table, *rest, notes])
-
     def html(self) -> str:
-        """One page that works offline."""
-        from debugexec.report._html import comparison_page
+        title, document = page.title_of_pair("compare", *self._names), self.to_dict()
+        return page.render(title, document["headline"] + document["notes"], document, ["ratios", "comparison"])
 
-        return comparison_page(self.to_dict())
-
-    def __str__(self) -> str:
-        return self.table()
+    def _sheet(self, wide: bool = False) -> Sheet:
+        verdict, whole = self._headline()
+        return Sheet([verdict], [whole], tables=[self._table(wide)], notes=self._notes())
 
     def __repr__(self) -> str:
         return f"<Comparison of {self._names[0]!r} and {self._names[1]!r}: {self.verdict}>"
@@ -143,25 +129,25 @@ class Comparison:
         times = f"{duration(whole['a_us'])} to {duration(whole['b_us'])}"
         return [first, f"End to end: {times}, ratio {whole['ratio']:.3f} ({_interval(whole)}), {whole['verdict']}."]
 
-    def _grid(self, style: str, wide: bool) -> tuple[str, list[str]]:
+    def _table(self, wide: bool) -> Table:
         nodes = sorted(self.records(), key=lambda row: (_URGENCY[row["verdict"]], -abs(row["b_us"] - row["a_us"])))
         shown = len(nodes) if wide else max(_ROWS, sum(row["verdict"] == "slower" for row in nodes))
         rows = [self._whole(), *nodes[:shown]]
         scale, unit = (1e3, "ms") if max(row["a_us"] for row in rows[1:] or rows) >= 1e4 else (1, "µs")
         named = any(row.get("main_layer") for row in rows)
-        headers = ["#", "Node", *["Layer"] * named, f"A {unit}", f"B {unit}", "B ÷ A", "95% interval", "Verdict"]
-        cells = [
-            [
-                *(str(row.get("index", "")), row["name"], *[row.get("main_layer") or ""] * named),
-                *(figure(row["a_us"] / scale), figure(row["b_us"] / scale)),
-                *(f"{row['ratio']:.3f}", _interval(row), row["verdict"]),
-            ]
-            for row in rows
-        ]
-        table = _text.table(headers, cells, {"Node", "Layer"}, style=style, width=None if wide else _text.WIDTH)
+        columns = {
+            "#": [str(row.get("index", "")) for row in rows],
+            "Node": column(rows, "name"),
+            **({"Layer": [row.get("main_layer") or "" for row in rows]} if named else {}),
+            **{f"{side.upper()} {unit}": time_column(rows, side, scale) for side in "ab"},
+            "B ÷ A": column(rows, "ratio", "{:.3f}".format),
+            "95% interval": list(map(_interval, rows)),
+            "Verdict": column(rows, "verdict"),
+        }
         hidden = [row["verdict"] for row in nodes[shown:]]
         tally = ", ".join(f"{hidden.count(verdict):,} {verdict}" for verdict in _URGENCY if verdict in hidden)
-        return table, [f"{counted(len(hidden), 'more node')}: {tally}."] if hidden else []
+        notes = [f"{counted(len(hidden), 'more node')}: {tally}."] if hidden else []
+        return Table(columns, {"Node", "Layer"}, notes=notes, wide=wide)
 
     def _notes(self) -> list[str]:
         evidence, criteria = self._evidence, self._evidence.criteria
@@ -171,11 +157,8 @@ class Comparison:
             if alone := self._unmatched(side):
                 names, time_us = listing(row["name"] for row in alone), sum(row["time_us"] for row in alone)
                 lines.append(f"Only in {label}, so tested only end to end ({duration(time_us)}): {names}.")
-        for key in ("target", "device", "threads", "inputs", "timing"):
-            if a.get(key) != b.get(key) and None not in (a.get(key), b.get(key)):
-                show = _prose.target_text if key == "target" else str
-                shown = (show(a[key]), show(b[key])) if show(a[key]) != show(b[key]) else (a[key], b[key])
-                lines.append(f"They differ in {key}: {shown[0]} in A, {shown[1]} in B.")
+        for each in differences(Use.COMPARE, a, b):
+            lines.append("They differ in {}: {} in A, {} in B.".format(each.name, *each.shown))
         if evidence.whole_is_node_sum:
             lines.append("End to end is the node sum, as nothing could run the whole model on the device.")
         samples = min(each.samples for pair in evidence.pairs for each in pair)

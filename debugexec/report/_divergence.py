@@ -1,18 +1,31 @@
 """The result of `check` and of `diff`."""
 
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import fields
-from html import escape
 from typing import Any
 
 from debugexec._analysis.layers import main_layer
 from debugexec._analysis.numerics.closeness import Errors
-from debugexec._analysis.numerics.divergence import COMPARED, Divergence, Findings, NodeResult
-from debugexec.report import _divergence_text, _text
+from debugexec._analysis.numerics.divergence import COMPARED, Divergence, Findings, NodeResult, ranked
+from debugexec._base.messages import counted, listing
+from debugexec._base.records import encode
+from debugexec.report._formats.columns import column, layer_column
+from debugexec.report._formats.result import Result
+from debugexec.report._formats.sheet import Sheet, Table
+from debugexec.report._html import page
 
 _NO_ERRORS = dict.fromkeys(field.name for field in fields(Errors))
+_ROWS = 8
+_STATUSES = {
+    "match": "within tolerance",
+    "rounding": "off by rounding alone",
+    "inherited": "wrong only through their inputs",
+    "diverged": "diverging",
+}
 
 
-class DivergenceReport:
+class DivergenceReport(Result):
     """Made by `check` and `diff`. Each format method returns text."""
 
     def __init__(self, findings: Findings) -> None:
@@ -37,16 +50,15 @@ class DivergenceReport:
         return list(map(_record, self._findings.nodes))
 
     def to_dict(self) -> dict[str, Any]:
-        """What `json()` encodes."""
         findings, first = self._findings, self.first_divergence
         divergence = None
         if first:
-            divergence = {name: _listed(value) for name, value in vars(first).items() if name != "errors"}
+            divergence = {name: encode(value) for name, value in vars(first).items() if name != "errors"}
             divergence |= _figures(first.errors)
         return {
             "kind": findings.kind,
             "outcome": findings.outcome,
-            "verdict": _divergence_text.verdict(findings),
+            "verdict": _verdict(findings),
             "expected": findings.expected,
             "actual": findings.actual,
             "differing_conditions": [dict(vars(difference)) for difference in findings.differences],
@@ -58,30 +70,29 @@ class DivergenceReport:
             "nodes": self.records(),
         }
 
-    def table(self, *, wide: bool = False) -> str:
-        """`wide` lists every node and clips no name."""
-        return _divergence_text.terminal(self._findings, wide)
-
-    def json(self) -> str:
-        return _text.json_text(self.to_dict())
-
-    def markdown(self) -> str:
-        return _divergence_text.markdown(self._findings)
-
     def html(self) -> str:
-        """One page that works offline."""
-        from debugexec.report._html import divergence_page
+        findings, document = self._findings, self.to_dict()
+        title = page.title_of_pair(
+            findings.kind, findings.expected, findings.model or findings.actual.partition(" on TVM ")[0]
+        )
+        return page.render(
+            title, [document["verdict"], *document["notes"]], document, ["divergence_node", "divergence"]
+        )
 
-        return divergence_page(self.to_dict())
-
-    def __str__(self) -> str:
-        return self.table()
+    def _sheet(self, wide: bool = False) -> Sheet:
+        """Unless `wide`, it fits one screen. Conditions come before any figure, as they may explain it."""
+        findings, first = self._findings, self.first_divergence
+        expected, actual = ("Reference", "Build") if findings.kind == "check" else ("A", "B")
+        sides = [f"{expected}: {findings.expected}", f"{actual}: {findings.actual}"]
+        sides += [
+            "Differs: {} is {} in A, and {} in B.".format(each.name, *each.shown) for each in findings.differences
+        ]
+        facts = [sides, list(_divergence(first)) if first else [], list(_coverage(findings))]
+        tables = [_table(findings, title, rows, wide) for title, rows in _selections(findings, wide) if rows]
+        return Sheet([_verdict(findings)], facts=facts, tables=tables, notes=list(_closing(findings)))
 
     def __repr__(self) -> str:
-        return f"<DivergenceReport: {_divergence_text.verdict(self._findings)}>"
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{escape(self.table())}</pre>"
+        return f"<DivergenceReport: {_verdict(self._findings)}>"
 
 
 def _record(result: NodeResult) -> dict[str, Any]:
@@ -95,7 +106,7 @@ def _record(result: NodeResult) -> dict[str, Any]:
         "producers": list(node.producers),
         "shape": ", ".join(info.describe() for info in node.outputs),
         "status": result.status,
-        "reason": result.reason,
+        "reason": f"{result.reason}: {result.read_error}" if result.read_error else result.reason,
         "tensor": result.tensor,
         **_figures(result.errors),
         **result.details,
@@ -105,9 +116,105 @@ def _record(result: NodeResult) -> dict[str, Any]:
 def _figures(errors: Errors | None) -> dict[str, Any]:
     if errors is None:
         return dict(_NO_ERRORS)
-    worst = errors.worst and {name: _listed(value) for name, value in vars(errors.worst).items()}
-    return {**vars(errors), "worst": worst, "shapes": _listed(errors.shapes)}
+    worst = errors.worst and {name: encode(value) for name, value in vars(errors.worst).items()}
+    return {**vars(errors), "worst": worst, "shapes": encode(errors.shapes)}
 
 
-def _listed(value: Any) -> Any:
-    return list(map(_listed, value)) if isinstance(value, tuple) else value
+def _verdict(findings: Findings) -> str:
+    compared = findings.count(*COMPARED)
+    if first := findings.first_divergence:
+        where = first.name if first.index is None else f"node {first.index} {first.name!r}"
+        if first.layer:
+            return f"Diverges at layer {first.layer!r} ({first.op}), in {where}."
+        return f"Diverges at {where}" + (f", layers {listing(first.layers, 4)}." if first.layers else ".")
+    if findings.outcome == "agrees":
+        return f"No divergence in the {compared:,} of {counted(len(findings.nodes), 'node')} compared."
+    return " ".join(["Inconclusive:", *([] if compared else ["no node's values could be compared."]), *findings.doubts])
+
+
+def _divergence(first: Divergence) -> Iterator[str]:
+    yield first.explanation
+    if first.layers:
+        yield f"Layers: {listing(first.layers)}"
+    if first.errors:
+        yield from _error_lines(first.errors, f"Tensor {first.tensor!r}" if first.tensor else "Its output")
+    if first.reproducer:
+        yield f"Reproducer, with its inputs and outputs beside it: {first.reproducer}"
+
+
+def _error_lines(errors: Errors, subject: str) -> Iterator[str]:
+    if errors.shapes:
+        yield f"{subject} has shape {list(errors.shapes[0])}, and should have {list(errors.shapes[1])}."
+        return
+    limits = f"are beyond rtol {errors.rtol:.2g}, atol {errors.atol:.2g}" if errors.rtol or errors.atol else "differ"
+    wrong = f"{errors.mismatched:,} of {counted(errors.elements, 'element')}"
+    largest = "-" if errors.max_abs_error is None else f"{errors.max_abs_error:.3g}"
+    yield f"{subject}: {wrong} {limits}. Largest finite error: {largest}."
+    if worst := errors.worst:
+        actual, expected = (f"{v:.7g}" if isinstance(v, float) else v for v in (worst.actual, worst.expected))
+        yield f"Worst element: {list(worst.index)} is {actual}, expected {expected}."
+    counts = ("NaN", errors.nan, errors.expected_nan), ("Inf", errors.inf, errors.expected_inf)
+    yield " ".join(f"{name}: {found:,}, expected {wanted:,}." for name, found, wanted in counts)
+
+
+def _coverage(findings: Findings) -> Iterator[str]:
+    compared = findings.count(*COMPARED)
+    counts = ", ".join(f"{n:,} {text}" for status, text in _STATUSES.items() if (n := findings.count(status)))
+    yield f"Compared {compared:,} of {counted(len(findings.nodes), 'node')}" + (f": {counts}." if counts else ".")
+    if reasons := Counter(r.reason or "" for r in findings.nodes if r.status not in COMPARED):
+        yield "Not compared: " + ", ".join(f"{count:,} ({reason})" for reason, count in reasons.items()) + "."
+    if methods := findings.details.get("aligned_by"):
+        yield "Aligned by " + ", ".join(f"{method} ({count:,})" for method, count in methods.items()) + "."
+    if outputs := findings.details.get("outputs"):
+        differing = [output["name"] for output in outputs if output["status"] != "match"]
+        largest = max(output["max_abs_error"] or 0 for output in outputs)
+        state = f"beyond tolerance in {listing(differing, 4)}" if differing else "within tolerance"
+        yield f"Model outputs: {state}; largest finite error {largest:.3g}."
+
+
+def _closing(findings: Findings) -> Iterator[str]:
+    for side in "ab":
+        if nodes := findings.details.get(f"unmatched_{side}"):
+            names = listing(((node["layers"] or [node["name"]])[-1] for node in nodes), 3)
+            yield f"Only in {side.upper()}, {counted(len(nodes), 'node')}: {names}."
+    yield from findings.doubts if findings.first_divergence else ()
+    yield from findings.notes
+
+
+def _selections(findings: Findings, wide: bool) -> Iterator[tuple[str, list[NodeResult]]]:
+    if wide:
+        yield "Every node, in execution order:", findings.nodes
+    elif findings.first_divergence:
+        rows = [result for result in findings.nodes if result.status != "not_compared"]
+        start = next((i for i, result in enumerate(rows) if result.status == "diverged"), 0)
+        rows = rows[max(start - 2, 0) :][: _ROWS - 2]
+        yield "Around the first divergence (--wide lists every node):", rows
+    if findings.kind == "diff" or not (wide or findings.first_divergence):
+        worst = ranked(findings.nodes)
+        yield "Largest relative errors:", worst[:_ROWS]
+        if findings.kind == "diff" and not (worst or wide or findings.first_divergence):
+            timed = [result for result in findings.nodes if result.details.get("time_ratio")]
+            yield "Slowest nodes:", sorted(timed, key=lambda result: -result.details["time_a_us"])[:_ROWS]
+
+
+def _table(findings: Findings, title: str, results: list[NodeResult], wide: bool) -> Table:
+    rows = list(map(_record, results))
+    named = any(result.node.layers for result in findings.nodes)
+    figures = {
+        "Max error": ("max_abs_error", "{:.3g}"),
+        "Cosine": ("cosine", "{:.6f}"),
+        "SQNR dB": ("sqnr_db", "{:.1f}"),
+    }
+    if findings.kind == "diff":
+        figures |= {"Lost dB": ("sqnr_lost_db", "{:.1f}"), "Time B÷A": ("time_ratio", "{:.2f}")}
+    elif any(result.details.get("own_max_abs_error") is not None for result in findings.nodes):
+        figures["Own error"] = ("own_max_abs_error", "{:.3g}")
+    columns = {
+        "#": column(rows, "index"),
+        **({"Layer": layer_column(rows)} if named else {}),
+        "Node": column(rows, "name"),
+        "Status": [result.status.replace("_", " ") for result in results],
+        **{header: column(rows, key, form.format) for header, (key, form) in figures.items()},
+    }
+    spare = "Node" if all(result.node.layers for result in results) else None
+    return Table(columns, {"Layer", "Node", "Status"}, [title], wide=wide, spare=spare)

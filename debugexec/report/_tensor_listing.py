@@ -6,7 +6,9 @@ from debugexec._analysis import layers
 from debugexec._base import dtypes
 from debugexec._dump.dump import Dump, contents
 from debugexec._types.nodes import Argument, Node, TensorInfo
-from debugexec.report import _text
+from debugexec.report._formats.sheet import Sheet, Table
+from debugexec.report._formats.terminal import WIDTH, render, wrap
+from debugexec.report._text import printable
 
 _STATS = ["Min", "Max", "Mean", "NaN", "Inf"]
 
@@ -30,21 +32,26 @@ def listing(dump: Dump) -> str:
             key = f"{node.index}:{output}" if len(node.outputs) > 1 else str(node.index)
             layer = layers.main_layer(node)
             rows.append(row(key, f"{node.name} {layer}" if layer else node.name, info))
-    return _text.table(["#", "Name", "Shape", *_STATS, "Stored"], rows, {"Name", "Shape"})
+    headers = ["#", "Name", "Shape", *_STATS, "Stored"]
+    columns = {header: [cells[position] for cells in rows] for position, header in enumerate(headers)}
+    return render(Sheet(tables=[Table(columns, {"Name", "Shape"})]))
 
 
-def _origin(arg: Argument) -> str:
+def describe_argument(arg: Argument) -> tuple[str, str]:
+    """Where it comes from, and its type or its value."""
     if arg.role == "scalar":
-        return repr(arg.value)
+        return "scalar", repr(arg.value)
     source = f"node {arg.node}" if arg.role == "node" else f"{arg.role} {arg.name or ''}".strip()
-    return f"{source} {dtypes.describe(arg.shape, arg.dtype)}" if arg.dtype else source
+    return source, dtypes.describe(arg.shape, arg.dtype) if arg.dtype else ""
 
 
 def detail(dump: Dump, node: Node) -> str:
+    reads = [(arg.role, *describe_argument(arg)) for arg in node.args if arg.role != "output"]
+    origins = [what if role == "scalar" else f"{source} {what}".strip() for role, source, what in reads]
     lines = [
-        _text.wrap(f"Node {node.index} {node.name}, kernel {node.kernel}"),
-        _text.wrap(f"Layers: {', '.join(node.layers) or 'not known'}"),
-        _text.wrap(f"Reads: {', '.join(_origin(arg) for arg in node.args if arg.role != 'output') or 'nothing'}"),
+        wrap(f"Node {node.index} {node.name}, kernel {node.kernel}"),
+        wrap(f"Layers: {', '.join(node.layers) or 'not known'}"),
+        wrap(f"Reads: {', '.join(origins) or 'nothing'}"),
     ]
     for output, info in enumerate(node.outputs):
         stats = ", ".join(f"{name} {cell}" for name, cell in zip(_STATS, _stats_cells(info), strict=True))
@@ -53,6 +60,6 @@ def detail(dump: Dump, node: Node) -> str:
             lines.append("Its values were not stored. Profile with --tensors all to keep them.")
             continue
         values = dump.tensor(node.index, output)
-        lines.append(np.array2string(values, max_line_width=_text.WIDTH, threshold=200, edgeitems=2, precision=5))
-        lines.append(_text.printable(f"File: {dump.path / info.file}"))
+        lines.append(np.array2string(values, max_line_width=WIDTH, threshold=200, edgeitems=2, precision=5))
+        lines.append(printable(f"File: {dump.path / info.file}"))
     return "\n".join(lines)

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from debugexec._analysis import layers
+from debugexec._analysis.conditions import conditions_text
 from debugexec._analysis.profile.summary import Summary
 from debugexec._base import dtypes
 from debugexec._base.messages import counted
 from debugexec._types.nodes import Node
 from debugexec._types.timing import Span
 from debugexec.errors import DumpError
-from debugexec.report import _prose
 
 MOST_PASSES = 20
 MOST_CALLS = 50_000
@@ -45,14 +45,14 @@ class Pass:
     thread: int = 0
 
 
-def trace(summary: Summary) -> str:
+def trace(summary: Summary, method: str | None) -> str:
     if summary.spans:
         title, (spans, passes) = MEASURED_TIMELINE, _from_spans(summary)
     elif summary.timed:
         title, spans, passes = _from_timing(summary)
     else:
         raise DumpError(f"{summary.dump.path} has no timing, so there is no trace. `debugexec report` says why.")
-    facts = {"timing": _prose.method(summary), "conditions": _prose.conditions_text(summary.run.conditions)}
+    facts = {"timing": method, "conditions": conditions_text(summary.run.conditions)}
     return document(title if summary.run.complete else f"INCOMPLETE. {title}", spans, passes, facts)
 
 

@@ -17,7 +17,8 @@ from debugexec._types.nodes import Argument, Node, TensorInfo, TensorStats
 from debugexec._types.run import Bandwidth, Conditions, Failure, Peak, Run
 from debugexec._types.timing import NodeTiming, Settings, Timing
 from debugexec.report import summarize
-from debugexec.report._html import histograms, profile_page
+from debugexec.report._html import histograms
+from debugexec.report._profile.page import profile_page
 
 NAMES = [
     "</script><img src=x onerror=console.log(1)>",

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from debugexec._analysis.conditions import Difference
 from debugexec._analysis.numerics.closeness import Errors
 from debugexec._types.nodes import Node
 
@@ -23,6 +24,8 @@ class NodeResult:
     """Why there are no figures."""
     details: dict[str, Any] = field(default_factory=dict)
     """What only `check`, or only `diff`, knows of a node."""
+    read_error: str | None = None
+    """Why a stored tensor could not be read."""
 
 
 @dataclass(frozen=True)
@@ -47,15 +50,6 @@ class Divergence:
 
 
 @dataclass(frozen=True)
-class Difference:
-    """A condition that two runs do not share."""
-
-    name: str
-    a: str
-    b: str
-
-
-@dataclass(frozen=True)
 class Findings:
     kind: Literal["check", "diff"]
     expected: str
@@ -68,6 +62,8 @@ class Findings:
     """Why finding no divergence would prove nothing."""
     notes: tuple[str, ...] = ()
     details: dict[str, Any] = field(default_factory=dict)
+    model: str | None = None
+    """The model's name alone, where `actual` also says how it was built."""
 
     def count(self, *statuses: str) -> int:
         return sum(result.status in statuses for result in self.nodes)

@@ -7,18 +7,18 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
+from debugexec._analysis.conditions import Use, differences
+from debugexec._analysis.layers import node_identity
 from debugexec._analysis.numerics import alignment, closeness
 from debugexec._analysis.numerics.alignment import Pair
 from debugexec._analysis.numerics.closeness import Tolerance
-from debugexec._analysis.numerics.divergence import Difference, Divergence, Findings, NodeResult, ranked, severity
+from debugexec._analysis.numerics.divergence import Divergence, Findings, NodeResult, ranked, severity
 from debugexec._base.messages import counted
 from debugexec._dump.dump import Dump, contents
 from debugexec._types.nodes import Node, TensorStats
 from debugexec.errors import DumpError
 
-_CONDITIONS = ("target", "fused", "entry", "device", "remote", "processor", "threads", "tvm_version")
-_UNREADABLE = "unreadable: "
-# Of a node's outputs, the one whose status comes last here speaks for it.
+# From best to worst. A node is reported by its worst output.
 _STATUS_ORDER = ("match", "statistics_match", "not_compared", "diverged")
 
 
@@ -31,8 +31,8 @@ def compare_dumps(a: Dump, b: Dump, tolerance: Tolerance) -> Findings:
     details = {
         "aligned_by": dict(Counter(result.details["aligned_by"] for result in matched.values())),
         "ranking": [result.node.index for result in ranked(nodes)],
-        "unmatched_a": [_identity(node) for node in a.nodes if node.index not in matched],
-        "unmatched_b": [_identity(node) for node in b.nodes if node.index not in comparer.groups_b],
+        "unmatched_a": [node_identity(node) for node in a.nodes if node.index not in matched],
+        "unmatched_b": [node_identity(node) for node in b.nodes if node.index not in comparer.groups_b],
     }
     return Findings(
         "diff",
@@ -40,7 +40,7 @@ def compare_dumps(a: Dump, b: Dump, tolerance: Tolerance) -> Findings:
         str(b.path),
         nodes,
         comparer.divergence(first) if first else None,
-        tuple(_differences(a, b)),
+        tuple(differences(Use.DIFF, a, b)),
         tuple(_doubts(a, b, nodes)),
         tuple(_notes(nodes)),
         details,
@@ -49,10 +49,6 @@ def compare_dumps(a: Dump, b: Dump, tolerance: Tolerance) -> Findings:
 
 def _badness(result: NodeResult) -> tuple[Any, ...]:
     return _STATUS_ORDER.index(result.status), severity(result.errors) if result.errors else ()
-
-
-def _identity(node: Node) -> dict[str, Any]:
-    return {"index": node.index, "name": node.name, "layers": list(node.layers)}
 
 
 class _Comparer:
@@ -87,7 +83,7 @@ class _Comparer:
             try:
                 expected, actual = self._a.tensor(*pair.a.key), self._b.tensor(*pair.b.key)
             except DumpError as error:
-                return NodeResult(node, reason=f"{_UNREADABLE}{error}")
+                return NodeResult(node, reason="unreadable", read_error=str(error))
             # Nothing can be rerun here, so the rounding of large values is allowed for from the start.
             peak, typical = closeness.magnitude(expected)
             errors = closeness.measure(actual, expected, self._tolerance.limits(dtype, max(typical, min(1, peak))))
@@ -155,35 +151,12 @@ def _with_lost_sqnr(nodes: list[NodeResult]) -> list[NodeResult]:
     return nodes
 
 
-def _differences(a: Dump, b: Dump) -> Iterator[Difference]:
-    sides = _conditions(a), _conditions(b)
-    for name in sorted({**sides[0], **sides[1]}, key=lambda name: not name.startswith("input")):
-        left, right = (side.get(name) for side in sides)
-        if left != right:
-            yield Difference(name, *("unknown" if value is None else str(value) for value in (left, right)))
-
-
-def _conditions(dump: Dump) -> dict[str, Any]:
-    conditions, timing = dump.conditions, contents(dump).timing
-    types = {info.name: info.describe() for info in contents(dump).run.inputs}
-    found: dict[str, Any] = {
-        f"input {name}": f"{types.get(name, 'tensor')} with hash {digest[:12]}"
-        for name, digest in conditions.input_sha256.items()
-    }
-    found["model"] = conditions.model_sha256 and f"hash {conditions.model_sha256[:12]}"
-    found["timing"] = timing.mode if timing else "none"
-    if timing and timing.settings and timing.settings.cold_cache:
-        found["timing"] += ", cold cache"
-    found |= {name: getattr(conditions, name) for name in _CONDITIONS}
-    return found | {"remote": conditions.remote or (conditions.device and "none")}
-
-
 def _doubts(a: Dump, b: Dump, nodes: list[NodeResult]) -> Iterator[str]:
     for label, dump in (("A", a), ("B", b)):
         if not dump.complete:
             yield f"{label} is incomplete: it stops after {counted(len(dump.nodes), 'node')}."
-    if unreadable := [result.reason for result in nodes if result.reason and result.reason.startswith(_UNREADABLE)]:
-        yield f"{counted(len(unreadable), 'node')} could not be read. {unreadable[0].removeprefix(_UNREADABLE)}"
+    if errors := [result.read_error for result in nodes if result.read_error]:
+        yield f"{counted(len(errors), 'node')} could not be read. {errors[0]}"
 
 
 def _notes(nodes: list[NodeResult]) -> Iterator[str]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from debugexec._analysis.conditions import Use, differences
 from debugexec._dump.dump import Dump, changed, contents
 from debugexec._types.timing import NodeTiming, Timing
 from debugexec.errors import DumpError
@@ -15,12 +16,10 @@ def merge_runs(dumps: Sequence[Dump]) -> Dump:
     if len(dumps) == 1:
         return latest
     timings = [timing for dump in dumps if (timing := contents(dump).timing)]
-    expected = _identity(latest)
     for dump in dumps:
         if contents(dump).timing is None:
             raise DumpError(f"{dump.path} has no timing, so it cannot be pooled. Leave it out.")
-        differing = [name for name, value in _identity(dump).items() if value != expected[name]]
-        if differing:
+        if differing := dict.fromkeys(each.name for each in differences(Use.POOL, dump, latest)):
             raise DumpError(
                 f"{dump.path} and {latest.path} differ in {', '.join(differing)}, so their samples cannot be "
                 "pooled. Report on one run, or set them side by side with `debugexec diff`."
@@ -31,19 +30,6 @@ def merge_runs(dumps: Sequence[Dump]) -> Dump:
     last = timings[-1]
     pooled = Timing(last.mode, last.settings, nodes, end_to_end, last.end_to_end_method)
     return changed(latest, timing=pooled, spans=())
-
-
-def _identity(dump: Dump) -> dict[str, object]:
-    conditions, timing = dump.conditions, contents(dump).timing
-    return {
-        "nodes": [(node.index, node.kernel) for node in dump.nodes],
-        "shapes": [[info.describe() for info in node.outputs] for node in dump.nodes],
-        "timing": timing and (timing.mode, bool(timing.settings and timing.settings.cold_cache)),
-        "target": conditions.target,
-        "schedules": {name: info.tir for name, info in contents(dump).kernels.items()},
-        "device": (conditions.device, conditions.processor, conditions.remote),
-        "threads": conditions.threads,
-    }
 
 
 def _pool(parts: Sequence[NodeTiming]) -> NodeTiming:

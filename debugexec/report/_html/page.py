@@ -7,6 +7,7 @@ import json
 from collections.abc import Mapping, Sequence
 from html import escape
 from importlib import resources
+from pathlib import PureWindowsPath
 from string import Template
 from typing import Any
 
@@ -39,6 +40,13 @@ def render(title: str, lead: Sequence[str], data: Mapping[str, Any], scripts: Se
         data=payload,
         script=script,
     )
+
+
+def title_of_pair(command: str, baseline: str, other: str) -> str:
+    """Each path is cut to its file's name, or to its run's name and root."""
+    paths = map(PureWindowsPath, (other, baseline))  # it takes either system's separator
+    names = ("/".join(path.parts[-2:]) if path.name.startswith("run-") else path.name for path in paths)
+    return f"{command}: {' against '.join(names)}"
 
 
 def _asset(name: str) -> str:

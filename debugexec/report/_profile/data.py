@@ -3,26 +3,16 @@
 import dataclasses
 from typing import Any
 
+from debugexec._analysis.layers import node_identity
 from debugexec._analysis.numerics import nonfinite
 from debugexec._analysis.profile import advice
 from debugexec._analysis.profile.summary import Summary
+from debugexec._analysis.statistics import Distribution
 from debugexec._base import records as stored
-from debugexec._types.nodes import Node
-from debugexec.report import _text
-from debugexec.report._view import Record, View, records
+from debugexec.report._profile.view import Record, View, records
 
-_TIMES = [
-    "samples",
-    "mean_us",
-    "min_us",
-    "max_us",
-    "std_us",
-    "p50_us",
-    "p90_us",
-    "p99_us",
-    "unsupported_percentiles",
-]
-_CSV_COLUMNS = {
+_TIMES = [*Distribution._fields, "unsupported_percentiles"]
+CSV_COLUMNS = {
     "node": [
         *("index", "name", "kernel", "layers", "shape", "share_percent", *_TIMES, "sample_kind", "number"),
         *("flops", "bytes", "gflops_per_s", "gb_per_s", "bound", "percent_of_peak", "live_bytes", "device"),
@@ -33,13 +23,7 @@ _CSV_COLUMNS = {
 
 
 def document(summary: Summary, view: View) -> dict[str, Any]:
-    timing, whole, failure, peak = (
-        summary.timing,
-        summary.end_to_end,
-        summary.run.failure,
-        summary.memory_peak,
-    )
-    conditions = summary.run.conditions
+    timing, whole, failure, peak = summary.timing, summary.end_to_end, summary.run.failure, summary.memory_peak
     result = {
         "dump": str(summary.dump.path),
         "runs": summary.runs,
@@ -57,20 +41,12 @@ def document(summary: Summary, view: View) -> dict[str, Any]:
         "first_nan": _nonfinite_record(summary.first_nan),
         "memory_peak": peak and {"live_bytes": peak.live_bytes, **node_identity(peak.node)},
         "advice": [dataclasses.asdict(item) for item in advice.advise(summary)],
-        "conditions": {name: stored.encode(value) for name, value in vars(conditions).items()},
+        "conditions": {name: stored.encode(value) for name, value in vars(summary.run.conditions).items()},
     }
     if view.by != "node":
         result[f"{view.by}s"] = records(summary, view)[0]
     result["nodes"] = records(summary, view if view.by == "node" else View())[0]
     return result
-
-
-def csv(summary: Summary, view: View) -> str:
-    return _text.csv_text(records(summary, view)[0], _CSV_COLUMNS[view.by])
-
-
-def node_identity(node: Node | None) -> Record:
-    return {"index": node.index, "name": node.name, "layers": list(node.layers)} if node else {}
 
 
 def _nonfinite_record(found: nonfinite.NonFinite | None) -> Record | None:

@@ -8,19 +8,20 @@ from debugexec._analysis.profile import rollup
 from debugexec._analysis.profile.rows import NodeRow
 from debugexec._analysis.profile.summary import Summary
 from debugexec._analysis.statistics import SAMPLES_NEEDED
-from debugexec._base import dtypes
 from debugexec._base.messages import counted
-from debugexec._types.nodes import Argument, Node
-from debugexec.report import _data, _prose
+from debugexec._types.nodes import Node
 from debugexec.report._html import histograms, page
-from debugexec.report._view import Record, View
+from debugexec.report._profile import prose
+from debugexec.report._profile.data import document
+from debugexec.report._profile.view import Record, View
+from debugexec.report._tensor_listing import describe_argument
 
 MAX_TIR_CHARACTERS = 3_000_000
 _SCRIPTS = ("histogram", "icicle", "roofline", "profile_summary", "profile_node", "profile")
 
 
 def profile_page(summary: Summary) -> str:
-    report = _data.document(summary, View())
+    report = document(summary, View())
     slowest_first = sorted(summary.rows, key=lambda row: -row.mean_us)
     suspects = [found.node for found in (summary.first_nan, summary.first_nonfinite) if found and found.node]
     by_interest = {node.index: node for node in (*suspects, *(row.node for row in slowest_first))}
@@ -30,11 +31,11 @@ def profile_page(summary: Summary) -> str:
         record.update(_node_details(row, tensors))
     kernels = _kernels(summary, slowest_first)
     named = any(row.node.layers for row in summary.rows)
-    alarms = _prose.alarms(summary)
+    alarms = prose.alarms(summary)
     data = {
         **report,
         "alarms": alarms,
-        "footnotes": _prose.footnotes(summary),
+        "footnotes": prose.footnotes(summary),
         "omissions": _omissions(tensors, kernels),
         "samples_needed": SAMPLES_NEEDED,
         "kernels": kernels,
@@ -44,7 +45,7 @@ def profile_page(summary: Summary) -> str:
     }
     # A Windows path takes either separator, and the dump may come from either system.
     title = PureWindowsPath(summary.run.conditions.model or summary.dump.path).name or "Profile"
-    return page.render(title, alarms + _prose.headline(summary) + data["footnotes"], data, _SCRIPTS)
+    return page.render(title, alarms + prose.headline(summary) + data["footnotes"], data, _SCRIPTS)
 
 
 def _main_op(node: Node) -> str | None:
@@ -67,17 +68,10 @@ def _node_details(row: NodeRow, tensors: histograms.TensorHistograms) -> Record:
     return {
         "op": _main_op(node),
         "producers": node.producers,
-        "reads": [_argument(arg) for arg in node.args if arg.role != "output"],
+        "reads": [describe_argument(arg) for arg in node.args if arg.role != "output"],
         "outputs": outputs,
         "histogram": row.timing and row.time and histograms.of_samples(row.timing.samples_us, row.time),
     }
-
-
-def _argument(arg: Argument) -> tuple[str, str]:
-    if arg.role == "scalar":
-        return "scalar", repr(arg.value)
-    source = f"node {arg.node}" if arg.role == "node" else f"{arg.role} {arg.name or ''}".strip()
-    return source, dtypes.describe(arg.shape, arg.dtype) if arg.dtype else ""
 
 
 def _branch(group: rollup.LayerGroup) -> Record:

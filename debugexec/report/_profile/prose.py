@@ -1,13 +1,18 @@
 """The sentences of a report, which the table, Markdown and HTML forms share."""
 
-import json
-
 from debugexec._analysis import layers
+from debugexec._analysis.conditions import conditions_text
 from debugexec._analysis.numerics import nonfinite
+from debugexec._analysis.profile import advice
 from debugexec._analysis.profile.summary import Summary
 from debugexec._base.messages import counted
-from debugexec._base.units import duration, figure, size
-from debugexec._types.run import Conditions
+from debugexec._base.units import duration, size
+from debugexec.report._formats.sheet import Sheet, Table
+
+
+def sheet(summary: Summary, *tables: Table) -> Sheet:
+    tips = [f"[{duration(item.at_stake_us)}] {item.evidence} {item.action}" for item in advice.advise(summary)]
+    return Sheet(alarms(summary), headline(summary), tables=tables, advice=tips, notes=footnotes(summary))
 
 
 def alarms(summary: Summary) -> list[str]:
@@ -63,39 +68,12 @@ def method(summary: Summary) -> str | None:
     return f"{text} End to end: {timing.end_to_end_method}." if timing.end_to_end_method else text
 
 
-def target_text(target: str) -> str:
-    """The parts of a target that people tell builds apart by."""
-    try:
-        fields = json.loads(target)
-        options = [f"-{key}={fields[key]}" for key in ("mcpu", "arch") if key in fields]
-        return " ".join([fields["kind"], *options])
-    except (ValueError, TypeError, KeyError, RecursionError):
-        return target
-
-
-def conditions_text(conditions: Conditions) -> str:
-    place = f"{conditions.device} at {conditions.remote}" if conditions.remote else conditions.device
-    parts = [
-        conditions.tvm_version and f"TVM {conditions.tvm_version}",
-        conditions.target and f"target {target_text(conditions.target)}",
-        place and (f"{place} ({conditions.processor})" if conditions.processor else place),
-        conditions.threads and counted(conditions.threads, "thread"),
-        conditions.peak and f"peak {figure(conditions.peak.gflops)} GFLOP/s",
-        conditions.generated_inputs and "generated inputs",
-    ]
-    return ", ".join(str(part) for part in parts if part) or "not recorded"
-
-
-def span_count(summary: Summary) -> int:
-    return sum(span.node is None for span in summary.spans)
-
-
 def footnotes(summary: Summary) -> list[str]:
     lines = [method(summary), f"Conditions: {conditions_text(summary.run.conditions)}."]
     peak = summary.memory_peak
     if peak and peak.live_bytes:
         lines.append(f"Memory: intermediate tensors peak at {size(peak.live_bytes)}, at node {peak.node.index}.")
-    if spans := span_count(summary):
+    if spans := sum(span.node is None for span in summary.spans):
         lines.append(f"Timeline: {counted(spans, 'span')}. --format trace shows each, and --format table sums them.")
     unnamed = sum(not row.node.layers for row in summary.rows)
     if unnamed:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +11,19 @@ from debugexec._base.messages import counted, warn
 from debugexec._dump.dump import Dump, contents
 from debugexec._dump.reader import DumpSource, as_dump, find_runs, open_dump
 from debugexec.errors import DumpError, InputError
-from debugexec.report import _data, _prose, _table, _text
-from debugexec.report._view import View, records
+from debugexec.report import _spans
+from debugexec.report._formats import markdown, notebook
+from debugexec.report._formats.result import Result
+from debugexec.report._formats.sheet import Sheet
+from debugexec.report._profile import data, prose
+from debugexec.report._profile.table import rows_table
+from debugexec.report._profile.view import View, records
+from debugexec.report._text import csv_text
+
+_DEFAULT_ROWS = 15
 
 
-class Report:
+class Report(Result):
     """Made by `summarize`. Each format method returns text."""
 
     def __init__(self, summary: Summary, view: View) -> None:
@@ -42,46 +49,36 @@ class Report:
         return records(self._summary, self._view)[0]
 
     def to_dict(self) -> dict[str, Any]:
-        """What `json()` encodes."""
-        return _data.document(self._summary, self._view)
-
-    def table(self, *, wide: bool = False) -> str:
-        """`wide` adds every column and clips no name."""
-        return _table.terminal(self._summary, self._view, wide)
-
-    def json(self) -> str:
-        return _text.json_text(self.to_dict())
+        return data.document(self._summary, self._view)
 
     def csv(self) -> str:
-        return _data.csv(self._summary, self._view)
+        return csv_text(self.records(), data.CSV_COLUMNS[self._view.by])
 
     def markdown(self) -> str:
-        return _table.markdown(self._summary, self._view)
+        """It has every row and column, as a document need not fit a screen."""
+        return markdown.render(prose.sheet(self._summary, rows_table(self._summary, self._view, True, None)))
 
     def html(self) -> str:
-        """One page that works offline."""
-        from debugexec.report._html import profile_page
+        from debugexec.report._profile.page import profile_page  # a table should not wait for this import
 
         return profile_page(self._summary)
 
     def trace(self) -> str:
         """Chrome trace JSON, for Perfetto."""
-        from debugexec.report._trace import trace
+        from debugexec.report._trace import trace  # a table should not wait for this import
 
-        return trace(self._summary)
+        return trace(self._summary, prose.method(self._summary))
 
-    def __str__(self) -> str:
-        return self.table()
+    def _sheet(self, wide: bool = False) -> Sheet:
+        tables = [rows_table(self._summary, self._view, wide, _DEFAULT_ROWS)] if self._summary.rows else []
+        return prose.sheet(self._summary, *tables, *_spans.saved_tables(self._summary.spans, wide))
 
     def __repr__(self) -> str:
         return f"<Report of {self.dump!r}>"
 
     def _repr_html_(self) -> str:
-        view = replace(self._view, top=self._view.top or _table.DEFAULT_ROWS)
-        table, notes = _table.grid(self._summary, view, "html", wide=True)
-        above = _prose.alarms(self._summary) + _prose.headline(self._summary)
-        below = notes + _prose.footnotes(self._summary)
-        return f"<p>{'<br>'.join(map(escape, above))}</p>{table}<p>{'<br>'.join(map(escape, below))}</p>"
+        sheet = prose.sheet(self._summary, rows_table(self._summary, self._view, True, _DEFAULT_ROWS))
+        return notebook.render(replace(sheet, advice=()))
 
 
 def summarize(

@@ -1,0 +1,1 @@
+"""The report on one dump: its rows, its sentences, its table, its JSON and its page."""
