@@ -4,7 +4,7 @@ from pathlib import Path
 from debugexec._build.export import save
 from debugexec._cli import options
 from debugexec._process.supervisor import supervise
-from debugexec._session.model_source import ModelFile
+from debugexec._session.model_source import ModelSource
 from debugexec.errors import InputError
 
 
@@ -22,14 +22,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    model = ModelFile(args.model, build_options=options.build_options(args))
+    model = ModelSource.parse(args.model, options=options.build_options(args))
     if not model.is_source:
         raise InputError(f"{args.model} is compiled already. Give an .onnx or .pt2 file.")
-    if ModelFile(args.out).is_source or ModelFile(args.out).is_graph:
+    if ModelSource.parse(args.out).lib_path is None:
         raise InputError(f"--out {args.out} is not a library's name. End it with .so or .tar.")
     description = supervise(_build, model, args.out, args.cc, needs_torch=model.needs_torch)
     print(f"Wrote {args.out}, and its layer names to {description}. Keep the two together.")
 
 
-def _build(model: ModelFile, path: Path, cc: str | None) -> Path:
-    return save(*model.compiled(), path, cc=cc)
+def _build(model: ModelSource, path: Path, cc: str | None) -> Path:
+    built = model.compiled()
+    return save(built.graph.to_json(), built.lib, path, cc=cc)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from debugexec._analysis.numerics.closeness import Tolerance
 from debugexec._cli import comparing, options
+from debugexec._session.model_source import ModelSource
 from debugexec._workflows.check.job import CheckJob, check_in_child
 
 
@@ -19,8 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    tolerance, build_options = Tolerance(args.rtol, args.atol), options.build_options(args)
-    job = CheckJob(args.model, tuple(args.inputs), build_options, args.source, args.device, tolerance, args.out)
+    model, tolerance = ModelSource.parse(args.model, device=args.device), Tolerance(args.rtol, args.atol)
+    job = CheckJob(model, tuple(args.inputs), options.build_options(args), args.source, tolerance, args.out)
     result = check_in_child(job, args.timeout)
     status = comparing.finish(result, args)
     sys.stdout.flush()

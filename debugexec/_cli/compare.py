@@ -3,7 +3,7 @@ from pathlib import Path
 
 from debugexec._analysis.regression.significance import Criteria
 from debugexec._cli import options, output, remote_options
-from debugexec._session.model_source import ModelFile
+from debugexec._session.model_source import ModelSource
 from debugexec._workflows.compare.job import DEFAULT_SECONDS, LEAST_PAIRS, compare
 
 
@@ -61,9 +61,9 @@ def run(args: argparse.Namespace) -> int:
     passed_on = ("inputs", "pairs", "max_pairs", "min_effect", "min_effect_us", "seconds", "timing", "timeout")
     where = ("entry", "device", "rpc", "tracker", "key", "connect_timeout")
     result = compare(
-        ModelFile(args.a, args.lib_a or args.lib, args.params_a or args.params),
-        ModelFile(args.b, args.lib_b or args.lib, args.params_b or args.params),
-        build_options=options.build_options(args),
+        ModelSource.parse(args.a, lib=args.lib_a or args.lib, params=args.params_a or args.params),
+        ModelSource.parse(args.b, lib=args.lib_b or args.lib, params=args.params_b or args.params),
+        build_options=vars(options.build_options(args)),
         **{name: getattr(args, name) for name in passed_on + where},
     )
     output.emit(result, args)

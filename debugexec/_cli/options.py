@@ -2,12 +2,11 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
 
+from debugexec._build.options import SCHEDULES, BuildOptions
 from debugexec._build.shapes import parse_shape
 from debugexec._measure.plan import TimingPlan
 from debugexec._process.supervisor import DEFAULT_TIMEOUT_S
-from debugexec._session.model_source import ModelFile
 from debugexec._types.timing import Settings
 from debugexec.errors import InputError
 
@@ -25,20 +24,18 @@ def add_build(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="fix an input's shape; a name in place of a number stays symbolic",
     )
-    group.add_argument("--schedule", choices=("reorder", "parallel"), help="speed up matmuls and convolutions on a CPU")
+    group.add_argument("--schedule", choices=SCHEDULES, help="speed up matmuls and convolutions on a CPU")
     group.add_argument("--no-fuse", action="store_true", help="compile each operator to a kernel of its own")
 
 
-def build_options(args: argparse.Namespace) -> dict[str, Any]:
-    """Keyword arguments for `build`: only those that were given."""
+def build_options(args: argparse.Namespace) -> BuildOptions:
     shapes = {}
     for text in args.input_shape:
         name, equals, shape = text.rpartition("=")
         if not equals or not name:
             raise InputError(f"--input-shape {text!r} names no input. Write it as NAME=1x3x224x224.")
         shapes[name] = parse_shape(shape)
-    options = {"target": args.target, "input_shapes": shapes, "schedule": args.schedule}
-    return {name: value for name, value in options.items() if value} | ({"fuse": False} if args.no_fuse else {})
+    return BuildOptions(args.target or None, shapes, fuse=not args.no_fuse, schedule=args.schedule)
 
 
 def add_inputs(parser: argparse.ArgumentParser, required: bool = False) -> None:
@@ -61,10 +58,6 @@ def add_loading(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--device", metavar="cuda:0", help="default: the target's kind of device, or the CPU")
 
 
-def model_file(args: argparse.Namespace, path: Path) -> ModelFile:
-    return ModelFile(path, args.lib, args.params, args.entry, args.device, build_options(args))
-
-
 def add_timing(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("timing (without --number or --repeat, it takes about ten seconds)")
     group.add_argument("--number", metavar="N", type=int, help="calls in each repeat")
@@ -81,8 +74,10 @@ def add_timing(parser: argparse.ArgumentParser) -> None:
 
 
 def timing_plan(args: argparse.Namespace) -> TimingPlan:
-    settings = Settings().overridden(**{name: getattr(args, name, None) for name in vars(Settings())})
-    return TimingPlan(settings, args.timing, choose_number=args.number is None, choose_repeat=args.repeat is None)
+    given = {name: value for name, value in vars(args).items() if name in vars(Settings()) and value is not None}
+    return TimingPlan(
+        Settings(**given), args.timing, choose_number=args.number is None, choose_repeat=args.repeat is None
+    )
 
 
 def add_timeout(parser: argparse.ArgumentParser) -> None:

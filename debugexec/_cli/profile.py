@@ -3,6 +3,7 @@ from pathlib import Path
 
 from debugexec._cli import options, output, remote_options
 from debugexec._measure.plan import Selection
+from debugexec._session.model_source import ModelSource
 from debugexec._workflows.profile.job import ProfileJob, profile
 
 
@@ -27,7 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    model, selection = options.model_file(args, args.model), Selection(args.tensors, args.weights)
+    loading = {name: getattr(args, name) for name in ("lib", "params", "entry", "device")}
+    model = ModelSource.parse(args.model, options=options.build_options(args), **loading)
+    selection = Selection(args.tensors, args.weights)
     plan, remote = options.timing_plan(args), remote_options.remote_spec(args)
     job = ProfileJob(model, tuple(args.inputs), args.out, selection, plan, remote, args.jobs)
     output.show_run(profile(job, args.timeout))

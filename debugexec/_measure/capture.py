@@ -31,9 +31,7 @@ class TensorCapture(Announcer):
         self._selection = selection
         self._kernels = program.info.kernels if program.info else {}
         # Statistics for what a glob leaves out are nearly free, except where they cost a transfer.
-        self._measures_all = selection.tensors == "stats" or (
-            selection.is_glob and not compat.is_remote(program.device)
-        )
+        self._measures_all = selection.tensors == "stats" or (selection.is_glob and not program.is_remote)
         self.bar = progress.bar("running", len(program.planned_nodes()) or None, "node")
 
     def store_inputs(self) -> tuple[tuple[TensorInfo, ...], dict[str, str]]:

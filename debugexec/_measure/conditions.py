@@ -19,8 +19,6 @@ def gather(program: Program, provenance: Provenance, tensors: str) -> Conditions
     else:
         model, digest, options = provenance.model, provenance.model_sha256, provenance.load_options
     processor = cpu.identify(program.device, target)
-    remote = compat.is_remote(program.device)
-    unnamed = "Build with debugexec to get them." if program.kind == "relax" else "Classic graph JSON has none."
     return Conditions(
         created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         debugexec_version=VERSION,
@@ -33,7 +31,7 @@ def gather(program: Program, provenance: Provenance, tensors: str) -> Conditions
         target=target,
         fused=info.fused if info else None,
         device=compat.device_label(program.device),
-        remote=provenance.remote or ("an RPC server" if remote else None),
+        remote=provenance.remote or ("an RPC server" if program.is_remote else None),
         processor=processor.name if processor else _device_name(program.device),
         cores=processor.cores if processor else None,
         threads=devices.thread_count(program.device),
@@ -42,7 +40,7 @@ def gather(program: Program, provenance: Provenance, tensors: str) -> Conditions
         peak=device_peak(program.device, target) if info else None,
         tensors=tensors,
         generated_inputs=provenance.generated_inputs,
-        names_note=info.names_note if info else unnamed,
+        names_note=info.names_note if info else program.why_unnamed,
     )
 
 

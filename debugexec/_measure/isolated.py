@@ -8,7 +8,7 @@ import numpy as np
 
 from debugexec._process import progress
 from debugexec._runtime import compat, interrupts, tensors
-from debugexec._runtime.program import Program, Recording, kernel_error, restore, run_call
+from debugexec._runtime.program import Program, Recording, kernel_error, run_call
 from debugexec._runtime.timers import Timer
 from debugexec._types.nodes import Node
 from debugexec._types.timing import MAX_COUNT, NodeTiming, Samples, Settings
@@ -46,13 +46,13 @@ def time_node(program: Program, recording: Recording, position: int, settings: S
             timer = program.timer(call)
             if timer is None:
                 return None
-            on_cpu = compat.device_type(program.device) % compat.SESSION_MASK == compat.CPU
+            on_cpu = compat.device_kind(program.device) == compat.CPU
             shortest = _SINGLE_CALL_US if on_cpu else _SINGLE_CALL_ACCELERATOR_US
             timing = Repeater(timer, settings, call.first_run_us, call.node, shortest, saved).measure()
     except Exception as error:
         raise kernel_error(call.node, error) from error
     if saved:
-        restore(saved)
+        tensors.restore(saved)
         run_call(call)
     recording.mark_run(position)
     return timing
@@ -118,7 +118,7 @@ class Repeater:
 
     def _run(self, number: int, repeat: int) -> Samples:
         # An in-place kernel drifts from its real data with each call, so each batch starts afresh.
-        restore(self._saved)
+        tensors.restore(self._saved)
         cold = self._settings.cold_cache
         progress.beat("timing", self._node, number * repeat * (self._call_us / 1e6 + (0.05 if cold else 0)))
         return np.array(self._timer(number, repeat, cold)) * 1e6

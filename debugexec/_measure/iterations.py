@@ -1,20 +1,14 @@
 """Real runs of a model with a clock read around each node: by replay where that is sound, else live."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from debugexec._base import dtypes
+from debugexec._measure.ticks import tick_through
 from debugexec._runtime import compat, interrupts, tensors
-from debugexec._runtime.compat import Tensor
-from debugexec._runtime.graph.program import GraphProgram
-from debugexec._runtime.program import Call, Observer, Program, Recording, kernel_error, restore
+from debugexec._runtime.program import Call, Observer, Program, Recording
 
 Clock = Callable[[], int]
-
-# What lets a tensor's values, and not only its shape, decide what the VM does next.
-_DEPENDS_ON_VALUES = re.compile(r"read_if_cond|tensor_to_shape|relax\.run\.|debug_func|debug_print")
 
 
 @dataclass(frozen=True)
@@ -30,21 +24,19 @@ class Iterations:
     def __init__(self, program: Program) -> None:
         self._program = program
         self._sync: Callable[[], Any] | None = None if program.is_local_cpu else program.device.sync
-        self._is_straight = program.kind == "graph" or not _DEPENDS_ON_VALUES.search(program._listing.text)  # type: ignore[attr-defined]
         self._recording: Recording | None = None
         self._recorded_inputs: list[Any] = []
         self._bound: list[Callable[[], Any]] | None = None
-        self._results: list[Tensor] = []
 
     def run(self, clock: Clock) -> Iteration:
         """On the program's present inputs, which it leaves as they are."""
         arguments = self._program.inputs.arguments()
         if self._recording is not None and self._fits(arguments):
             return self._replay(self._recording, arguments, clock)
-        self._recording, self._bound, self._results = None, None, []
+        self._recording = self._bound = None
         stopwatch = _Stopwatch(clock, self._sync)
         recording = self._program.walk(stopwatch)
-        if self._is_straight and (self._program.kind == "graph" or _is_self_contained(recording)):
+        if self._program.can_replay(recording):
             self._recording, self._recorded_inputs = recording, arguments
         return Iteration(recording, recording.outputs, stopwatch.starts, stopwatch.ends, replayed=False)
 
@@ -60,33 +52,21 @@ class Iterations:
 
     def _replay(self, recording: Recording, arguments: list[Any], clock: Clock) -> Iteration:
         if self._bound is None:
-            self._results = [] if self._program.kind == "graph" else _result_tensors(recording)
-            self._bound = [self._finishing(call) for call in recording.calls]
+            self._bound = [self._synchronous(call) for call in recording.calls]
         changed = [(old, new) for old, new in zip(self._recorded_inputs, arguments, strict=True) if old is not new]
-        restore([(old, new) for old, new in changed if compat.address(old) != compat.address(new)])
+        tensors.restore([(old, new) for old, new in changed if compat.address(old) != compat.address(new)])
         originals = [(tensor, tensors.duplicate(tensor)) for tensor, _ in recording.originals]
         if self._sync:
             self._sync()
         try:
             with interrupts.preserved():
-                ticks = [clock()]
-                try:
-                    for call in self._bound:
-                        call()
-                        ticks.append(clock())
-                except Exception as error:
-                    raise kernel_error(recording.nodes[len(ticks) - 1], error) from error
-            outputs = self._copied_outputs()
+                ticks = tick_through(self._bound, recording.nodes, clock)
+            outputs = self._program.replayed_outputs(recording)
         finally:
-            restore(originals)
+            tensors.restore(originals)
         return Iteration(recording, outputs, ticks[:-1], ticks[1:], replayed=True)
 
-    def _copied_outputs(self) -> list[Tensor]:
-        if isinstance(self._program, GraphProgram):
-            return self._program._model_outputs()
-        return list(map(tensors.duplicate, self._results))
-
-    def _finishing(self, call: Call) -> Callable[[], Any]:
+    def _synchronous(self, call: Call) -> Callable[[], Any]:
         """The call, returning only once the device has done it."""
         if call.function is None:
             return lambda: None
@@ -112,29 +92,3 @@ class _Stopwatch(Observer):
             self.ends.append(self._clock())
         else:  # the walk's own figure leaves its bookkeeping out
             self.ends.append(min(self._clock(), self.starts[-1] + round(call.first_run_us * 1e3)))
-
-
-def _is_self_contained(recording: Recording) -> bool:
-    """Whether all that the calls make is written into their arguments, and each result is a whole such tensor."""
-    for node in recording.nodes:
-        buffers = sum(arg.role == "output" for arg in node.args)
-        if not node.outputs or len(node.outputs) != node.in_place + buffers:
-            return False
-        if any(arg.role == "other" for arg in node.args):
-            return False
-    return all(
-        source.node is not None
-        and dtypes.device_bytes(source.shape or (), source.dtype or "")
-        == recording.nodes[source.node].outputs[source.output].nbytes
-        for source in recording.output_sources
-    )
-
-
-def _result_tensors(recording: Recording) -> list[Tensor]:
-    """Where a replay of the VM's calls leaves the model's outputs."""
-    results = []
-    for source in recording.output_sources:
-        call = recording.calls[source.node or 0]
-        written = [*call.overwritten, *(i for i, arg in enumerate(call.node.args) if arg.role == "output")]
-        results.append(compat.view(call.args[written[source.output]], source.shape or (), source.dtype or ""))
-    return results

@@ -11,9 +11,10 @@ import numpy as np
 
 from debugexec._base import garbage
 from debugexec._measure.isolated import cool_down
+from debugexec._measure.ticks import tick_through
 from debugexec._process import progress
 from debugexec._runtime import compat, interrupts
-from debugexec._runtime.program import Call, Recording, WholeModel, kernel_error
+from debugexec._runtime.program import Call, Recording, WholeModel
 from debugexec._types.timing import NodeTiming, Samples, Settings, Timing
 from debugexec.errors import InputError
 
@@ -48,8 +49,8 @@ class Passes:
     def __init__(self, recording: Recording, whole: WholeModel | None) -> None:
         self._recording = recording
         self._whole = whole
-        self._calls: list[Call] = [call for call in recording.calls if call.function]
-        self._bound = _bound(self._calls)
+        calls = [call for call in recording.calls if call.function]
+        self._nodes, self._bound = [call.node for call in calls], _bound(calls)
         self.pass_us = recording.first_run_us
 
     def warm_up(self) -> None:
@@ -60,15 +61,7 @@ class Passes:
 
     def _one_pass(self) -> list[float]:
         self._begin("timing whole passes")
-        read = clock
-        ticks = [read()]
-        try:
-            for call in self._bound:
-                call()
-                ticks.append(read())
-        except Exception as error:
-            raise kernel_error(self._calls[len(ticks) - 1].node, error) from error
-        return ticks
+        return tick_through(self._bound, self._nodes, clock)
 
     def _time_whole_model(self) -> list[float]:
         if self._whole is None:
@@ -125,7 +118,7 @@ class Passes:
         np.subtract(ticks[:, 1:], ticks[:, :-1], out=calls.T)
         calls *= 1e6
         means = calls.reshape(len(self._bound), settings.repeat, number).mean(axis=2)
-        timed = {call.node.index: NodeTiming(number, means[i], calls[i]) for i, call in enumerate(self._calls)}
+        timed = {node.index: NodeTiming(number, means[i], calls[i]) for i, node in enumerate(self._nodes)}
         idle = NodeTiming(number, np.zeros(settings.repeat), np.zeros(len(ticks)))
         return Timing(
             "graph",

@@ -2,14 +2,10 @@
 
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING
 
 from debugexec._types.nodes import Node
 from debugexec._types.timing import Settings, TimingMode
 from debugexec.errors import InputError
-
-if TYPE_CHECKING:
-    from debugexec._runtime.program import Program
 
 # With start-up and capture, a command then takes about ten seconds.
 BUDGET_S = 6.5
@@ -53,10 +49,10 @@ class TimingPlan:
         if self.mode == "graph" and self.settings.cold_cache:
             raise InputError("A cold cache is for isolated timing. Graph timing leaves the caches as the model does.")
 
-    def mode_on(self, program: "Program") -> TimingMode:
-        if self.mode == "graph" and not program.is_local_cpu:
+    def mode_on(self, *, is_local_cpu: bool) -> TimingMode:
+        if self.mode == "graph" and not is_local_cpu:
             raise InputError("Graph timing reads the host's clock, so it needs a local CPU. Use isolated timing.")
-        return self.mode or ("graph" if program.is_local_cpu and not self.settings.cold_cache else "isolated")
+        return self.mode or ("graph" if is_local_cpu and not self.settings.cold_cache else "isolated")
 
     def fitted(self, pass_us: float, node_count: int, mode: TimingMode) -> Settings:
         """The settings, with whichever of number and repeat is open chosen to fill the budget."""

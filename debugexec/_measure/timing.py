@@ -22,7 +22,7 @@ def measure(
     keep_partial: Callable[[Timing], None] | None = None,
 ) -> Timing:
     """If isolated timing fails on the way, `keep_partial` gets what was measured."""
-    mode, count = plan.mode_on(program), len(recording.nodes)
+    mode, count = plan.mode_on(is_local_cpu=program.is_local_cpu), len(recording.nodes)
     if mode == "graph":
         passes = Passes(recording, program.whole_model())
         with interrupts.preserved():

@@ -7,7 +7,9 @@ import itertools
 import math
 import re
 import struct
+import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from numpy.typing import NDArray
 
 from debugexec._base import dtypes
 from debugexec._base.messages import cause, warn
+from debugexec._process import logs
 from debugexec.errors import InputError
 
 try:
@@ -30,15 +33,16 @@ except ImportError as error:
 Tensor = Any
 Device = Any
 Module = Any
+RpcSession = Any
 Function = Callable[..., Any]
 
 VERSION: str = tvm.__version__
 SUPPORTED = ("0.19", "0.26", "0.27")
-IS_CLASSIC = not hasattr(tvm.runtime, "Tensor")
+_IS_CLASSIC = not hasattr(tvm.runtime, "Tensor")
 CPU = 1
 SESSION_MASK = 128
 
-if IS_CLASSIC:
+if _IS_CLASSIC:
     from tvm._ffi import registry as _registry
     from tvm._ffi.base import _LIB, check_call
 
@@ -52,10 +56,22 @@ else:
     ARRAY_TYPES = (list, tuple, _registry.Array)
     _VIEW = "runtime.TVMTensorCreateView"
 
-GRAPH_EXECUTOR = "tvm.graph_executor.create" if IS_CLASSIC else None
-COPY_FUNCTION = None if IS_CLASSIC else "runtime.TVMTensorCopyFromTo"
+GRAPH_EXECUTOR = "tvm.graph_executor.create" if _IS_CLASSIC else None
+ERA = "classic" if _IS_CLASSIC else "current"
+"""A library loads only under a TVM of the era that built it."""
+HAS_DEBUGGER = _IS_CLASSIC
+"""Whether this TVM has a `debug_executor`, so that scripts expect its files, its layouts and its leniency."""
+HAS_TIRX = not _IS_CLASSIC
+"""Whether it has the compiler's interface for which our own kernels are written."""
+PARAMS_CODE_6_IS_FLOAT8 = _IS_CLASSIC
+CAN_REMOVE_INSTRUMENT = not _IS_CLASSIC
+TIMES_IMPORTED_FUNCTIONS = _IS_CLASSIC
+"""Whether `time_evaluator` finds a kernel in a module's imports."""
+EXECUTABLE_KIND = "relax.Executable" if _IS_CLASSIC else "relax.VMExecutable"
+SHAPE_CONSTRUCTOR = "runtime.ShapeTuple" if _IS_CLASSIC else "ffi.Shape"
+COPY_FUNCTION = None if _IS_CLASSIC else "runtime.TVMTensorCopyFromTo"
 VIEW_FUNCTIONS = frozenset({_VIEW, "vm.builtin.reshape"})
-_CLASSIC_DTYPES = {"float8_e4m3fn": "e4m3_float8", "float8_e5m2": "e5m2_float8"} if IS_CLASSIC else {}
+_CLASSIC_DTYPES = {"float8_e4m3fn": "e4m3_float8", "float8_e5m2": "e5m2_float8"} if _IS_CLASSIC else {}
 _INTEGER_CODE, _TENSOR_CODE = 0, 7  # classic TVM's argument type codes
 _temporary_names = itertools.count()
 
@@ -82,15 +98,20 @@ def is_module(value: object) -> bool:
 
 def device_type(device: Device) -> int:
     """With the session's mask, for a remote device."""
-    return int(device.device_type if IS_CLASSIC else device.dlpack_device_type())
+    return int(device.device_type if _IS_CLASSIC else device.dlpack_device_type())
 
 
 def device_index(device: Device) -> int:
-    return int(device.device_id if IS_CLASSIC else device.index)
+    return int(device.device_id if _IS_CLASSIC else device.index)
 
 
 def is_remote(device: Device) -> bool:
     return device_type(device) >= SESSION_MASK
+
+
+def device_kind(device: Device) -> int:
+    """Without the session's mask."""
+    return device_type(device) % SESSION_MASK
 
 
 def is_local_cpu(device: Device) -> bool:
@@ -99,12 +120,38 @@ def is_local_cpu(device: Device) -> bool:
 
 def device_label(device: Device) -> str:
     """As in "cpu:0", on every version and for remote devices too."""
-    local = tvm.device(device_type(device) % SESSION_MASK, device_index(device))
+    local = tvm.device(device_kind(device), device_index(device))
     return str(local).replace("(", ":").replace(")", "")
 
 
+def debugger_device_name(device: Device) -> str:
+    """What the classic debugger names its folder after."""
+    return str(device) if _IS_CLASSIC else device_label(device)
+
+
+def device_of(tensor: Tensor) -> Device:
+    """One that outlives the tensor. Classic TVM's `tensor.device` points into the tensor's own header."""
+    device = tensor.device
+    return type(device).from_buffer_copy(device) if _IS_CLASSIC else device
+
+
+def imports_of(module: Module) -> Sequence[Module]:
+    return list(module.imported_modules if _IS_CLASSIC else module.imports)
+
+
+def load_executable(executable: bytes, lookup: Callable[[str], Function] = global_function) -> Module:
+    """A Relax executable from its bytes. `lookup` finds the loader, on the host or in a session."""
+    with logs.quiet():
+        if not _IS_CLASSIC:
+            return lookup(f"ffi.Module.load_from_bytes.{EXECUTABLE_KIND}")(executable)
+        with tempfile.TemporaryDirectory(prefix="debugexec-") as folder:
+            path = Path(folder) / "executable"
+            path.write_bytes(struct.pack("<Q", len(executable)) + executable)
+            return lookup(f"runtime.module.loadfile_{EXECUTABLE_KIND}")(str(path))
+
+
 def module_kind(module: Module) -> str:
-    return str(module.type_key if IS_CLASSIC else module.kind)
+    return str(module.type_key if _IS_CLASSIC else module.kind)
 
 
 def find_function(module: Module, name: str) -> Function | None:
@@ -122,9 +169,26 @@ def shape_of(tensor: Tensor) -> tuple[int, ...]:
     return tuple(tensor.shape)
 
 
+class _TensorObject(ctypes.Structure):
+    """tvm-ffi's object header, followed by DLPack's DLTensor."""
+
+    _fields_ = (
+        ("header", ctypes.c_uint64 * 3),
+        ("data", ctypes.c_void_p),
+        ("device_rank_and_dtype", ctypes.c_int32 * 4),
+        ("shape_and_strides", ctypes.c_void_p * 2),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+def byte_offset(tensor: Tensor) -> int:
+    fields = tensor.handle.contents if _IS_CLASSIC else _TensorObject.from_address(tensor.__chandle__())
+    return int(fields.byte_offset)
+
+
 def address(tensor: Tensor) -> int:
     """Tells live tensors apart, and is shared by views. It is a host pointer only on the local CPU."""
-    if IS_CLASSIC:
+    if _IS_CLASSIC:
         header = tensor.handle.contents
         return int((header.data or 0) + header.byte_offset)
     return int(tensor.data_ptr())
@@ -141,12 +205,12 @@ def view(tensor: Tensor, shape: Sequence[int], dtype: str, byte_offset: int = 0)
 def storage_bytes(shape: Sequence[int], dtype: str) -> int:
     """Classic TVM packs narrow values too, but sets a byte aside for each."""
     packed = dtypes.device_bytes(shape, dtype)
-    return max(packed, math.prod(shape)) if IS_CLASSIC else packed
+    return max(packed, math.prod(shape)) if _IS_CLASSIC else packed
 
 
 def copy_bytes(tensor: Tensor, raw: NDArray[np.uint8], *, to_device: bool) -> None:
     direction, pointer = "From" if to_device else "To", ctypes.c_void_p(raw.ctypes.data)
-    if IS_CLASSIC:
+    if _IS_CLASSIC:
         if raw.size < math.prod(tensor.shape):  # narrow values, which fill only the start of their storage
             tensor = view(tensor, [raw.size], "uint8")
         check_call(getattr(_LIB, f"TVMArrayCopy{direction}Bytes")(tensor.handle, pointer, ctypes.c_size_t(raw.size)))
@@ -156,7 +220,7 @@ def copy_bytes(tensor: Tensor, raw: NDArray[np.uint8], *, to_device: bool) -> No
 
 def bind(function: Function, args: Sequence[Any]) -> Callable[[], Any]:
     """A call with as little left to do on the Python side as this TVM allows."""
-    if IS_CLASSIC and _goes_through_ctypes(function) and all(is_tensor(arg) or type(arg) is int for arg in args):
+    if _IS_CLASSIC and _goes_through_ctypes(function) and all(is_tensor(arg) or type(arg) is int for arg in args):
         return _prepacked(function, args)
     return functools.partial(function, *args)
 
@@ -187,22 +251,21 @@ def _prepacked(function: Any, args: Sequence[Any]) -> Callable[[], None]:
 
 def input_info(shapes: Mapping[str, Any], types: Mapping[str, Any]) -> tuple[Any, Any]:
     """In the containers that this TVM's `get_input_info` has: Maps, where it has such a method."""
-    if not IS_CLASSIC or any(shape is None or str in map(type, shape) for shape in shapes.values()):
+    if not _IS_CLASSIC or any(shape is None or str in map(type, shape) for shape in shapes.values()):
         return shapes, types
     return tvm.runtime.convert({name: Shape(shape) for name, shape in shapes.items()}), tvm.runtime.convert(types)
 
 
 @contextlib.contextmanager
-def _registered(function: Function | None) -> Iterator[str]:
-    if function is None:
-        yield ""
-        return
-    name = f"debugexec.temporary.{next(_temporary_names)}"
-    _register(name, function)
+def registered(functions: Mapping[str, Function]) -> Iterator[None]:
+    """Makes them global functions for the length of the block."""
+    for name, function in functions.items():
+        _register(name, function)
     try:
-        yield name
+        yield
     finally:
-        _registry.remove_global_func(name)
+        for name in functions:
+            _registry.remove_global_func(name)
 
 
 def time_function(
@@ -215,7 +278,9 @@ def time_function(
     prepare: Function | None = None,
 ) -> Sequence[float]:
     """TVM's time evaluator on any local function, wherever in a module's imports it lives."""
-    with _registered(function) as name, _registered(prepare) as prepare_name:
+    name = f"debugexec.temporary.{next(_temporary_names)}"
+    prepare_name = f"{name}.prepare" if prepare else ""
+    with registered({name: function, prepare_name: prepare} if prepare else {name: function}):
         place = device_type(device), device_index(device)
         evaluator = global_function("runtime.RPCTimeEvaluator")(
             None, name, *place, number, repeat, 0, 1, 0, 1, flush_bytes, prepare_name

@@ -52,7 +52,7 @@ def available(device: Any) -> list[Device]:
 
 
 def thread_count(device: Device) -> int | None:
-    if compat.device_type(device) % compat.SESSION_MASK != compat.CPU:
+    if compat.device_kind(device) != compat.CPU:
         return None
     # Asking starts TVM's thread pool, which would pin the caller, and every process that it starts, to the first cores.
     allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None

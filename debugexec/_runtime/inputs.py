@@ -1,8 +1,10 @@
 """A model's inputs and weights: debugexec's own checked copies, on the device."""
 
+import contextlib
 import io
 import numbers
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, BinaryIO
 
@@ -33,6 +35,7 @@ class Inputs:
         self.loaded: list[str] = []
         """The names that came through `load_params`."""
         self._links: dict[int, Any] = {}
+        self._owner: threading.Thread | None = None
         self._device = device
         self._storage = storage
         self._positions: dict[str, list[int]] = {}
@@ -42,7 +45,7 @@ class Inputs:
             if spec.source_name:
                 self._positions.setdefault(spec.source_name, [position])
 
-    def __contains__(self, name: str) -> bool:
+    def __contains__(self, name: object) -> bool:
         return name in self._positions
 
     def position(self, key: int | str) -> int:
@@ -66,6 +69,7 @@ class Inputs:
 
     def set(self, values: Mapping[Any, Any]) -> None:
         """A wrong name or value sets nothing."""
+        self._require_free()
         positions = [self.position(key) for key in values]
         checked = [self._checked(position, value) for position, value in zip(positions, values.values(), strict=True)]
         self.revision += 1
@@ -84,9 +88,46 @@ class Inputs:
 
     def adopt(self, position: int) -> None:
         """The planned storage holds this value already."""
-        assert self._storage
-        self.values[position] = self._storage(position)
+        self.values[position] = self.in_storage(position)
         self.revision += 1
+
+    def in_storage(self, position: int) -> compat.Tensor:
+        assert self._storage
+        return self._storage(position)
+
+    @contextlib.contextmanager
+    def replaced(self, values: Mapping[int, Any]) -> Iterator[None]:
+        """Sets these for the block alone: afterwards each is as it was, set or not."""
+        own = {position: self.values[position] for position in values if position in self.values}
+        links = dict(self._links)
+        # Planned storage is overwritten, where any other tensor is only let go of.
+        originals = [(tensor, tensors.duplicate(tensor)) for tensor in own.values() if self._storage]
+        self.set(values)
+        try:
+            yield
+        finally:
+            tensors.restore(originals)
+            for position in values:
+                del self.values[position]
+            self.values.update(own)
+            self._links.update(links)
+            self.revision += 1
+
+    @contextlib.contextmanager
+    def reserved(self) -> Iterator[None]:
+        """For this thread alone. Every way to run a model asks for the inputs first, so no other can run it."""
+        self._owner = threading.current_thread()
+        try:
+            yield
+        finally:
+            self._owner = None
+
+    def _require_free(self) -> None:
+        if self._owner not in (None, threading.current_thread()):
+            raise InputError(
+                "This module is in the middle of steps(). Finish that loop, call close() on its iterator, "
+                "or use a second module."
+            )
 
     def _checked(self, position: int, value: Any) -> Any:
         spec = self.specs[position]
@@ -95,7 +136,7 @@ class Inputs:
             value = tensors.read(value, borrow=True)
         if spec.dtype is None and not hasattr(value, "__array__"):
             return value  # a tuple, a shape, a scalar or an object: the VM checks those
-        return arrays.fit(value, spec.shape, spec.dtype, what, any_kind=compat.IS_CLASSIC)  # as its executor does
+        return arrays.fit(value, spec.shape, spec.dtype, what, any_kind=compat.HAS_DEBUGGER)
 
     def _placed(self, position: int, value: Any) -> Any:
         if not self._storage:
@@ -120,7 +161,7 @@ class Inputs:
             return tuple(map(self._uploaded, items))
         return value
 
-    def handed_out(self, key: int | str) -> Any:
+    def lend(self, key: int | str) -> Any:
         """The live value, for a caller who may write to it. Planned storage then counts as set."""
         position = self.position(key)
         if position not in self.values:
@@ -146,7 +187,7 @@ class Inputs:
         """As in TVM, tensors that the model has no use for are passed over; but not all of them."""
         wants_float8 = any((spec.dtype or "").startswith("float8") for spec in self.specs)
         try:
-            index = params.read_index(file, compat.IS_CLASSIC and wants_float8)
+            index = params.read_index(file, compat.PARAMS_CODE_6_IS_FLOAT8 and wants_float8)
         except ValueError as error:
             raise InputError(f"{what} cannot be loaded: {error}. Save the weights again.") from None
         wanted = [param for param in index if param.name in self]
@@ -162,6 +203,7 @@ class Inputs:
 
     def arguments(self) -> list[Any]:
         """Every value in order, once all are set."""
+        self._require_free()
         missing = [self.specs[position] for position in self.unset()]
         if data := [spec.name for spec in missing if not spec.is_weight]:
             weights = [spec.name for spec in missing if spec.is_weight]

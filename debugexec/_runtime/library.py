@@ -28,11 +28,28 @@ def load(lib: Any) -> Module:
     # What relay.build returns, and what relax.build returns in a classic TVM.
     module = lib if compat.is_module(lib) else getattr(lib, "module", None) or getattr(lib, "mod", None)
     if not compat.is_module(module):
-        raise not_a_library(lib)
+        raise _not_a_library(lib)
     return module
 
 
-def not_a_library(lib: Any) -> InputError:
+def export(lib: Any, folder: Path) -> Path:
+    """A shared library; or, where the host's linker refuses the code, its objects for the device to link."""
+    if not hasattr(lib, "export_library"):
+        raise _not_a_library(lib)
+    for path in (folder / "model.so", folder / "model.tar"):
+        try:
+            with logs.quiet():
+                lib.export_library(str(path))
+            return path
+        except Exception as error:
+            reason = cause(error)
+    raise InputError(
+        f"This module cannot be exported for another process or device ({reason}). "
+        "If it was loaded from a file, pass that file's path."
+    )
+
+
+def _not_a_library(lib: Any) -> InputError:
     return InputError(
         f"lib must be a compiled executable, a runtime module or the path of a library, not "
         f"{type(lib).__name__}. Compile the model first, with debugexec.build() or tvm.compile()."
@@ -45,7 +62,7 @@ def mentions_gpu(reason: str) -> bool:
 
 def _load_file(path: Path) -> Module:
     facts = library_file.inspect(path)
-    library_file.require_era(path, facts, compat.IS_CLASSIC, compat.VERSION)
+    library_file.require_era(path, facts, compat.ERA, compat.VERSION)
     host = library_file.host_machine()
     if facts and host and facts.machine != host:
         raise InputError(

@@ -5,6 +5,7 @@ import struct
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from debugexec.errors import InputError
 
@@ -16,7 +17,7 @@ _SYMBOL_TABLE, _DYNAMIC_SYMBOLS, _NO_BITS = 2, 11, 8
 @dataclass(frozen=True)
 class LibraryFacts:
     machine: str
-    is_classic: bool | None
+    era: Literal["classic", "current"] | None
     """None where it has no symbol of either era's TVM."""
 
 
@@ -54,9 +55,9 @@ def _inspect_elf(data: mmap.mmap) -> LibraryFacts:
     tables = [sections[link] for kind, _, _, link in sections if kind in (_SYMBOL_TABLE, _DYNAMIC_SYMBOLS)]
     symbols = b"".join(data[start : start + size] for _, start, size, _ in tables) if tables else data[:]
     if b"__tvm_ffi" in symbols:
-        return LibraryFacts(_machine(data), is_classic=False)
+        return LibraryFacts(_machine(data), "current")
     classic = any(name in symbols for name in (b"__tvm_main__", b"__tvm_dev_mblob", b"TVMAPISetLastError"))
-    return LibraryFacts(_machine(data), is_classic=True if classic else None)
+    return LibraryFacts(_machine(data), "classic" if classic else None)
 
 
 def host_machine() -> str | None:
@@ -68,11 +69,11 @@ def host_machine() -> str | None:
     return _machine(header) if header.startswith(_ELF_MAGIC) else None
 
 
-def require_era(path: Path, facts: LibraryFacts | None, classic: bool, version: str) -> None:
-    if facts and facts.is_classic is None:
+def require_era(path: Path, facts: LibraryFacts | None, era: str, version: str) -> None:
+    if facts and facts.era is None:
         raise InputError(f"{path} is a shared library, but not one that TVM compiled. Give the model's library.")
-    if facts and facts.is_classic != classic:
-        maker = "a classic TVM, such as 0.19" if facts.is_classic else "a newer TVM, such as 0.27"
+    if facts and facts.era != era:
+        maker = "a classic TVM, such as 0.19" if facts.era == "classic" else "a newer TVM, such as 0.27"
         raise InputError(
             f"{path} was built by {maker}, and this is TVM {version}. "
             "Run debugexec beside the TVM that built it, or build the model again."

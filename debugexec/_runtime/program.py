@@ -2,13 +2,14 @@
 
 import abc
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from debugexec._base.messages import cause
-from debugexec._runtime import compat, timers
-from debugexec._runtime.compat import Device, Function, Tensor
+from debugexec._dump.classic.graph import ClassicGraph
+from debugexec._runtime import compat, tensors, timers
+from debugexec._runtime.compat import Device, Function, Module, Tensor
 from debugexec._runtime.inputs import Inputs
 from debugexec._runtime.remote import connection
 from debugexec._types.build_info import BuildInfo
@@ -68,7 +69,7 @@ class Recording:
 
     def restore(self) -> None:
         """Puts the inputs back, for a pass from the first call."""
-        restore(self.originals)
+        tensors.restore(self.originals)
         self.rewind()
 
     def rewind(self) -> None:
@@ -88,14 +89,6 @@ class Recording:
     def mark_run(self, position: int) -> None:
         """The call that was sought has left its usual outputs, so the next seek need not repeat it."""
         self._position = position + 1
-
-
-def restore(originals: Sequence[tuple[Tensor, Tensor]]) -> None:
-    # Backwards, as of two copies of the same memory the earlier is the untouched one.
-    for tensor, original in reversed(originals):
-        if 0 not in tensor.shape:
-            with connection.reporting_loss():
-                original.copyto(tensor)
 
 
 def kernel_error(node: Node, error: Exception) -> DebugExecError:
@@ -123,10 +116,16 @@ class WholeModel:
 
 class Program(abc.ABC):
     kind: Literal["relax", "graph"]
+    why_unnamed: str
+    """What to tell the user where there is no description to give layer names."""
+    module: Module
     device: Device
     inputs: Inputs
     info: BuildInfo | None = None
     entry: str | None = None
+    graph: ClassicGraph | None = None
+    hides_kernels = False
+    """Whether a call shows neither its kernel nor that kernel's arguments."""
 
     @abc.abstractmethod
     def walk(self, observer: Observer) -> Recording:
@@ -140,13 +139,21 @@ class Program(abc.ABC):
     def output_count(self) -> int:
         """As far as is known before a run."""
 
+    @abc.abstractmethod
+    def can_replay(self, recording: Recording) -> bool:
+        """Whether its calls give the model's outputs for any other inputs of the same shapes."""
+
+    @abc.abstractmethod
+    def replayed_outputs(self, recording: Recording) -> list[Tensor]:
+        """Copies of the outputs that a replay of all its calls has just left."""
+
+    def output_positions(self, call: Call) -> list[int]:
+        """Which of the call's arguments are its outputs, in their order."""
+        return [*call.overwritten, *(i for i, arg in enumerate(call.node.args) if arg.role == "output")]
+
     def planned_nodes(self) -> Sequence[Node]:
         """The nodes, where they are known before a run."""
         return ()
-
-    def input_at_node(self, key: int | str) -> int | None:
-        """Classic graphs count inputs as nodes: the input's position, if `key` names such a node."""
-        return None
 
     def timer(self, call: Call) -> timers.Timer | None:
         """None where the call cannot be timed on the device's clock."""
@@ -156,3 +163,35 @@ class Program(abc.ABC):
     @property
     def is_local_cpu(self) -> bool:
         return compat.is_local_cpu(self.device)
+
+    @property
+    def is_remote(self) -> bool:
+        return compat.is_remote(self.device)
+
+    # Only a classic graph has answers to the rest.
+
+    def input_nodes(self) -> Sequence[int]:
+        """The node indices that the inputs take up."""
+        return ()
+
+    def input_at_node(self, key: int | str) -> int | None:
+        """The position of the input that this index or name stands for, if it stands for one."""
+        return None
+
+    def output_named(self, name: str) -> int | None:
+        return None
+
+    def folded_weights(self, values: Mapping[str, object]) -> list[str]:
+        """Those of the names that are the source model's weights, which the build has made its own."""
+        return []
+
+    def executor(self) -> Module | None:
+        """TVM's own graph executor on this program's memory."""
+        return None
+
+    def executor_outputs(self) -> list[Tensor]:
+        """Copies of what the executor's last run left."""
+        return []
+
+    def put_executor_outputs(self, outputs: Sequence[Tensor]) -> None:  # noqa: B027
+        """Makes the executor give these, as running single nodes leaves other tensors in its outputs' memory."""

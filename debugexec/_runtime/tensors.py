@@ -1,6 +1,6 @@
 """Moving values between NumPy and a device, in every dtype."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from debugexec._base import dtypes
 from debugexec._runtime import compat
 from debugexec._runtime.compat import Device, Tensor
-from debugexec._runtime.relax import vm_layout
+from debugexec._runtime.remote import connection
 from debugexec._types.nodes import TensorInfo
 
 
@@ -49,7 +49,7 @@ def write(tensor: Tensor, array: NDArray[Any]) -> None:
     if not array.size:
         return
     # A remote write ignores a view's offset, as a read does.
-    indirect = compat.is_remote(tensor.device) and vm_layout.byte_offset(tensor)
+    indirect = compat.is_remote(tensor.device) and compat.byte_offset(tensor)
     target = duplicate(tensor) if indirect else tensor
     compat.copy_bytes(target, dtypes.pack(array, compat.dtype_of(tensor)), to_device=True)
     if indirect:
@@ -65,6 +65,15 @@ def upload(array: NDArray[Any], device: Device) -> Tensor:
 def duplicate(tensor: Tensor) -> Tensor:
     copy = compat.empty(compat.shape_of(tensor), compat.dtype_of(tensor), tensor.device)
     return tensor.copyto(copy) if 0 not in tensor.shape else copy
+
+
+def restore(originals: Sequence[tuple[Tensor, Tensor]]) -> None:
+    """Gives each tensor the values of its copy."""
+    # The newest copy goes first, so that the oldest, which holds the original values, wins.
+    for tensor, original in reversed(originals):
+        if 0 not in tensor.shape:
+            with connection.reporting_loss():
+                original.copyto(tensor)
 
 
 def same_bits(first: Tensor, second: Tensor) -> bool:

@@ -1,150 +1,126 @@
-"""A model as the command line names it, loaded and given its inputs."""
+"""A model in any of the forms that users give, parsed in one place. Parsing imports no TVM."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import os
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from debugexec._base import dtypes
-from debugexec._base.messages import listing, warn
-from debugexec._process import logs, progress, supervisor
-from debugexec._session import generated_inputs, input_files
-from debugexec._types.build_info import file_sha256
+from debugexec._build.build import compile_model, source_kind
+from debugexec._build.options import BuildOptions
+from debugexec._process import logs, progress
+from debugexec._process.supervisor import supervise
+from debugexec._types.build_info import BuildInfo, file_sha256
 from debugexec._types.run import Provenance
 from debugexec.errors import InputError
 
-if TYPE_CHECKING:
-    from debugexec._runtime.program import Program
+LIBRARY_SUFFIXES = (".so", ".tar", ".dylib", ".dll", ".o")
 
-_LIBRARY_SUFFIXES = (".so", ".tar", ".dylib", ".dll", ".o")
-_SLOW_LINK_BYTES_PER_S = 1e6
-_BUILT_OBJECT_UPLOAD_S = 200.0
+
+def as_path(value: object) -> Path | None:
+    return Path(value) if isinstance(value, (str, os.PathLike)) else None
 
 
 @dataclass(frozen=True)
-class ModelFile:
-    """Plain data, so that it can be sent to a child process. Making one imports no TVM."""
+class ModelSource:
+    """A source model, a compiled one, or a source together with its build. One whose parts are files pickles."""
 
-    path: Path
-    lib: Path | None = None
+    path: Path | None = None
+    """The file by which the user named it: a source model, graph JSON or a library."""
+    source: Any = None
+    """What `build` takes."""
+    graph: Any = None
+    """As `create` takes it."""
+    lib: Any = None
     params: Path | None = None
     entry: str | None = None
-    device: str | None = None
-    """As in "cuda:0". None is the build's own kind of device, or else the CPU."""
-    build_options: dict[str, Any] = field(default_factory=dict)
-    """Keyword arguments for `build`. `input_shapes` also sizes the inputs that are made up."""
+    device: Any = None
+    """TVM's, or a name such as "cuda:0". None is the build's own kind of device, or else the CPU."""
+    options: BuildOptions = field(default_factory=BuildOptions)
 
-    @property
-    def is_graph(self) -> bool:
-        return self.path.suffix.lower() == ".json"
+    @classmethod
+    def parse(cls, model: object, what: str = "model", *, lib: Path | None = None, **rest: Any) -> "ModelSource":
+        """From a path, a source model in memory, a library, `(graph, lib)` or `(graph, lib, params file)`.
+
+        `lib` goes with the path of graph JSON, and `rest` are further fields.
+        """
+        if isinstance(model, cls):
+            return replace(model, **rest)
+        if path := as_path(model):
+            if path.suffix.lower() == ".json":
+                return cls(path, graph=path, lib=lib, **rest)
+            if lib:
+                raise InputError(f"--lib goes with a graph's .json file, and {path} is not one. Leave it out.")
+            is_library = path.suffix.lower() in LIBRARY_SUFFIXES
+            return cls(path, lib=path, **rest) if is_library else cls(path, source=path, **rest)
+        if isinstance(model, (tuple, list)):
+            if len(model) not in (2, 3) or not all(map(as_path, model[2:])):
+                raise InputError(f"{what} must be a path, (graph, lib), or (graph, lib, the path of a .params file).")
+            params = Path(model[2]) if len(model) == 3 else None
+            return cls(graph=model[0], lib=as_path(model[1]) or model[1], params=params, **rest)
+        if source_kind(model):
+            return cls(source=model, **rest)
+        if hasattr(model, "export_library"):
+            return cls(lib=model, **rest)
+        raise InputError(f"{what} is a {type(model).__name__}. A model must be a file, or (graph, lib) from build().")
 
     @property
     def is_source(self) -> bool:
-        return not self.is_graph and self.path.suffix.lower() not in _LIBRARY_SUFFIXES
+        return self.source is not None
+
+    @property
+    def is_graph_file(self) -> bool:
+        return self.path is not None and self.graph == self.path
+
+    @property
+    def lib_path(self) -> Path | None:
+        return as_path(self.lib)
 
     @property
     def needs_torch(self) -> bool:
-        return self.path.suffix.lower() == ".pt2"
+        return self.is_source and source_kind(self.source) == "torch"
 
     def check(self) -> None:
-        for path in (self.path, self.lib, self.params):
+        """Finds what is wrong with the files, before a process or a device is spent on them."""
+        for path in (self.path, self.lib_path, self.params):
             if path and not path.is_file():
                 raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}. Check the path.")
-        if self.is_graph and not self.lib:
+        if self.is_graph_file and self.lib is None:
             raise InputError(f"{self.path} is a graph, which needs its kernel library. Add --lib FILE.")
-        if self.lib and not self.is_graph:
-            raise InputError(f"--lib goes with a graph's .json file, and {self.path} is not one. Leave it out.")
-        if not self.is_source and set(self.build_options) - {"input_shapes"}:
+        if not self.is_source and self.options != self.options.shapes_only:
             raise InputError(f"{self.path} is compiled already. Leave out --target, --schedule and --no-fuse.")
 
-    def compiled(self) -> tuple[Any, Any]:
-        """The `graph` and `lib` for `load_program`; a source model is built first."""
+    def compiled(self) -> "ModelSource":
+        """With a `lib`: a source model is built, unless it has been."""
         self.check()
-        if not self.is_source:
-            return (self.path, self.lib) if self.is_graph else (None, self.path)
-        from debugexec._build.build import build
+        if self.lib is not None or not self.is_source:
+            return self
+        progress.beat(f"compiling {self.path or 'the model'}", expected_s=None)
+        with progress.working(f"compiling {self.path.name if self.path else 'the model'}"), logs.quiet():
+            info, lib = compile_model(self.source, self.options)
+        return replace(self, graph=info, lib=lib)
 
-        progress.beat(f"compiling {self.path}", expected_s=None)
-        with progress.working(f"compiling {self.path.name}"), logs.quiet():
-            return build(self.path, **self.build_options)
+    def for_other_processes(self, folder: Path, timeout: float | None) -> "ModelSource":
+        """Compiled, with a library that is a file. A source file is built in a child process, into `folder`."""
+        if self.is_source and self.path:
+            return supervise(self._exported, folder, timeout=timeout, needs_torch=self.needs_torch)
+        return self.compiled() if self.lib_path else self._exported(folder)
 
-    def compiled_files(self, folder: Path) -> tuple[Path | None, Path]:
-        """As `compiled`, for other processes to load: a source model is built into `folder`."""
-        if not self.is_source:
-            return self.compiled()
-        from debugexec._build.export import save
+    def _exported(self, folder: Path) -> "ModelSource":
+        from debugexec._runtime.library import export
 
-        graph, lib = self.compiled()
-        with logs.quiet():
-            try:
-                save(graph, lib, path := folder / "model.so")
-            except InputError:  # the host's linker refuses another processor's code, and the device's will not
-                save(graph, lib, path := folder / "model.tar")
-        return None, path
+        built = self.compiled()
+        folder.mkdir(exist_ok=True)
+        return replace(built, source=self.path, lib=export(built.lib, folder), options=self.options.shapes_only)
 
-    def provenance(self, generated: Sequence[str] = (), remote: str | None = None) -> Provenance:
-        if self.is_source:  # the build's own description says it
-            return Provenance(remote=remote, generated_inputs=tuple(generated))
-        paths = {"lib": self.lib, "params": self.params}
-        options = {name: str(path.absolute()) for name, path in paths.items() if path}
-        return Provenance(str(self.path.absolute()), file_sha256(self.path), options, remote, tuple(generated))
-
-
-def open_model(model: ModelFile, compiled: tuple[Any, Any] | None = None, session: Any = None) -> "Program":
-    """On the local device, or on that of an RPC `session`. The weights are loaded, and the inputs are not."""
-    from debugexec._runtime import devices, loading
-
-    graph, lib = compiled or model.compiled()
-    progress.beat(supervisor.LOADING, expected_s=None)
-    description = loading.describe(graph, lib)
-    if session is not None:
-        progress.note_remote()
-        progress.beat("uploading the model", expected_s=_upload_s(lib, model.params))
-    device = devices.choose(model.device, getattr(description, "target", None), session)
-    program = loading.load_program(description, lib, device, model.entry)
-    if model.params:
-        with model.params.open("rb") as file:
-            program.inputs.load_params(file, f"The weights in {model.params}")
-    progress.beat("reading the inputs", expected_s=None)
-    return program
-
-
-def _upload_s(*sources: Any) -> float:
-    paths = [Path(source) for source in sources if isinstance(source, (str, Path))]
-    if not paths:
-        return _BUILT_OBJECT_UPLOAD_S
-    return sum(path.stat().st_size for path in paths if path.is_file()) / _SLOW_LINK_BYTES_PER_S
-
-
-def _set_inputs(program: "Program", values: dict[Any, Any]) -> None:
-    from debugexec._runtime import compat
-
-    if compat.is_remote(program.device):
-        nbytes = sum(getattr(value, "nbytes", 0) for value in values.values())
-        progress.beat("uploading the inputs", expected_s=nbytes / _SLOW_LINK_BYTES_PER_S)
-    program.inputs.set(values)
-
-
-def feed(program: "Program", model: ModelFile, files: Sequence[str]) -> list[str]:
-    """Sets the inputs from `files`. With no file, makes them up and returns their names."""
-    inputs = program.inputs
-    if files:
-        arrays = input_files.match_inputs(input_files.read_inputs(files), inputs.specs)
-        try:
-            _set_inputs(program, arrays)
-            inputs.arguments()
-        except InputError as error:
-            raise InputError(f"{', '.join(files)}: {error}") from None
-        return []
-    shapes = model.build_options.get("input_shapes") or {}
-    for name in shapes:
-        inputs.position(name)
-    positions = [position for position in inputs.unset() if not inputs.specs[position].is_weight]
-    made = generated_inputs.generate([inputs.specs[position] for position in positions], shapes)
-    _set_inputs(program, dict(zip(positions, made, strict=True)))
-    inputs.arguments()
-    names = [inputs.label(position) for position in positions]
-    if names:
-        described = (f"{n} {dtypes.describe(a.shape, a.dtype.name)}" for n, a in zip(names, made, strict=True))
-        warn(f"No --inputs given, so seeded values were made up for {listing(described)}.")
-    return names
+    def provenance(self, info: BuildInfo | None) -> Provenance:
+        """The file that loads the same model again. `info` is the description that it was loaded with."""
+        if self.is_source:  # its description names it
+            return Provenance()
+        # A library needs its graph, unless that only describes it.
+        file = self.path or (self.lib_path if info or self.graph is None else None)
+        if file is None:
+            return Provenance()
+        companions = {"lib": self.lib_path if self.is_graph_file else None, "params": self.params}
+        verified = info.library_sha256 if info and self.graph is None else None
+        options = {name: str(path.absolute()) for name, path in companions.items() if path}
+        return Provenance(str(file.absolute()), verified or file_sha256(file), options)

@@ -5,10 +5,11 @@ node. Only one of the two threads works at a time.
 """
 
 import atexit
+import contextlib
 import queue
 import threading
-from collections.abc import Generator, Mapping
-from typing import Any, NoReturn
+from collections.abc import Generator
+from typing import Any
 
 from numpy.typing import NDArray
 
@@ -17,9 +18,7 @@ from debugexec._dump.classic.graph import NOP
 from debugexec._dump.dump import check_output
 from debugexec._runtime import compat, tensors
 from debugexec._runtime.compat import Tensor
-from debugexec._runtime.graph.debug_module import DebugModuleProgram
-from debugexec._runtime.inputs import Inputs
-from debugexec._runtime.program import Call, Observer, Program, Recording, StopWalk, restore
+from debugexec._runtime.program import Call, Observer, Program, Recording, StopWalk
 from debugexec._runtime.relax.sites import flatten
 from debugexec._types.nodes import Node
 from debugexec.errors import InputError
@@ -65,7 +64,7 @@ class Step:
 
 def steps(program: Program) -> Generator[Step, None, Recording]:
     """Closing the generator ends the walk."""
-    if isinstance(program, DebugModuleProgram):
+    if program.hides_kernels:
         raise InputError("A module from debug_create hides its kernels' arguments. Use create(graph, lib, device).")
     program.inputs.arguments()
     walker = _Walker(program)
@@ -82,6 +81,21 @@ def steps(program: Program) -> Generator[Step, None, Recording]:
     finally:
         walker.stop()
         atexit.unregister(walker.stop)
+
+
+def run_until(program: Program, index: int, output: int) -> Tensor:
+    """A copy of one node's output. The nodes after it do not run."""
+    found = []
+
+    class Taker(Observer):
+        def after(self, call: Call) -> None:
+            if call.node.index == index:
+                found.append(tensors.duplicate(call.outputs[output]))
+                raise StopWalk
+
+    with contextlib.suppress(StopWalk):
+        program.walk(Taker())
+    return found.pop() if found else None
 
 
 class _Walker(Observer):
@@ -119,17 +133,16 @@ class _Walker(Observer):
             raise StopWalk
 
     def _walk(self) -> None:
-        program, inputs = self._program, self._program.inputs
+        program = self._program
         outcome: Recording | BaseException
         try:
             self._wait_for_turn()
             viewed = _viewed_inputs(program)
-            program.inputs = _ReservedInputs(inputs, self._thread)
             try:
-                outcome = program.walk(self)
+                with program.inputs.reserved():
+                    outcome = program.walk(self)
             finally:
-                restore(viewed)
-                program.inputs = inputs
+                tensors.restore(viewed)
         except BaseException as error:
             outcome = error
         # A queued exception would keep the walk's tensors alive through its traceback.
@@ -163,27 +176,3 @@ def _viewed_inputs(program: Program) -> list[tuple[Tensor, Tensor]]:
     names = {arg.name for node in program.planned_nodes() if node.kernel == NOP for arg in node.args}
     values = program.inputs.values.items()
     return [(value, tensors.duplicate(value)) for position, value in values if program.inputs.label(position) in names]
-
-
-class _ReservedInputs(Inputs):
-    """The same inputs, for one thread alone. Every way to run a model asks for them first."""
-
-    __slots__ = ("_owner",)
-
-    def __init__(self, inputs: Inputs, owner: threading.Thread) -> None:
-        self.__dict__ = inputs.__dict__
-        self._owner = owner
-
-    def set(self, values: Mapping[Any, Any]) -> None:
-        self._refuse()
-
-    def arguments(self) -> list[Any]:
-        if threading.current_thread() is not self._owner:
-            self._refuse()
-        return super().arguments()
-
-    def _refuse(self) -> NoReturn:
-        raise InputError(
-            "This module is in the middle of steps(). Finish that loop, call close() on its iterator, "
-            "or use a second module."
-        )

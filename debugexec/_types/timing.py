@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -45,10 +45,6 @@ class Settings:
             raise InputError(f"{name} is a timing argument. To set a model input, call set_input({name!r}, ...).")
         noun = "a whole number" if kind is numbers.Integral else "a number"
         raise InputError(f"{name} must be {noun} from {lowest} to {MAX_COUNT:,}, not {value!r}.")
-
-    def overridden(self, **changes: Any) -> "Settings":
-        """None keeps the present value."""
-        return replace(self, **{name: value for name, value in changes.items() if value is not None})
 
     def number_for(self, call_us: float) -> int:
         """Calls a repeat, so that a repeat of calls this long lasts `min_repeat_ms`."""

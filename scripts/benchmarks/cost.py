@@ -75,7 +75,7 @@ class Subject:
         return document["total_us"] / document["end_to_end_us"]
 
     def capture(self):
-        program, selection = self.module._program, Selection()
+        program, selection = self.module._session.program, Selection()
 
         def captured():
             writer = run.start(program, self.root, selection, Provenance())

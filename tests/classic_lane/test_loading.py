@@ -66,7 +66,7 @@ def test_the_command_line_names_unset_weights(files, tmp_path):
 
 def test_the_stock_executor_has_no_memory_of_its_own(tmp_path):
     module = debug_executor.create(None, builds.forked(), CPU, tmp_path)
-    program = module._program
+    program = module._session.program
     for name in ("data", "p0", "p1"):
         assert compat.address(module.module["get_input"](name)) == compat.address(module.get_input(name))
     assert compat.address(module.module["get_output"](0)) == compat.address(program.tensor(program.graph.heads[0]))
@@ -77,7 +77,7 @@ def test_a_dropped_module_frees_its_memory_at_once(tmp_path):
     gc.disable()
     try:
         module.run(data=DATA, **QUICK)
-        program = weakref.ref(module._program)
+        program = weakref.ref(module._session.program)
         del module
         assert program() is None
     finally:

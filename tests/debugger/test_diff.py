@@ -16,9 +16,8 @@ import debugexec
 from debugexec._analysis.numerics.closeness import Limits, measure
 from debugexec._measure.plan import Selection, TimingPlan
 from debugexec._runtime.loading import load_program
-from debugexec._types.run import Provenance
+from debugexec._session.session import Session
 from debugexec._types.timing import Settings
-from debugexec._workflows.profile.job import profile_program
 
 X = np.random.default_rng(0).standard_normal((4, 16)).astype("float32")
 
@@ -29,7 +28,7 @@ def dump_of(tmp_path_factory):
         program = load_program(*built)
         program.inputs.set({0: x})
         plan = TimingPlan(Settings(number=1, min_repeat_ms=0))
-        return profile_program(program, tmp_path_factory.mktemp("dump"), Selection(tensors), plan, Provenance())
+        return Session(program).profile(tmp_path_factory.mktemp("dump"), Selection(tensors), plan)
 
     return make
 

@@ -19,9 +19,9 @@ from debugexec._analysis.profile.advice import _flops_by_shape
 from debugexec._dump.dump import contents
 from debugexec._measure.plan import Selection, TimingPlan
 from debugexec._runtime.loading import load_program
-from debugexec._types.run import Bandwidth, Peak, Provenance
+from debugexec._session.session import Session
+from debugexec._types.run import Bandwidth, Peak
 from debugexec._types.timing import NodeTiming, Settings
-from debugexec._workflows.profile.job import profile_program
 
 PEAK = Peak(180.0, (Bandwidth(1 << 14, 200.0), Bandwidth(1 << 20, 80.0), Bandwidth(1 << 27, 13.0)))
 SCALAR, VECTOR = 1.3, 50.0
@@ -65,7 +65,7 @@ def profiled(tmp_path_factory):
         plan = TimingPlan(Settings(number=1, min_repeat_ms=0))
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("DEBUGEXEC_PEAK", "off")
-            return profile_program(program, tmp_path_factory.mktemp("dump"), Selection("none"), plan, Provenance())
+            return Session(program).profile(tmp_path_factory.mktemp("dump"), Selection("none"), plan)
 
     return lambda *args, **options: debugexec.open_dump(folder(*args, **options))
 

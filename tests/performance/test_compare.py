@@ -13,7 +13,7 @@ from support.onnx_models import node
 from tvm import relax
 
 import debugexec
-from debugexec._session.model_source import ModelFile
+from debugexec._session.model_source import ModelSource
 from debugexec._workflows.compare import job as workflow
 from debugexec._workflows.compare.pair import Pairs, Side
 from debugexec.errors import InputError, KernelError
@@ -95,7 +95,7 @@ def test_an_operator_that_needs_all_of_tvm(tmp_path):
     x = relax_models.var("x", (64,))
     lib = relax_models.unfused(relax_models.module([x], lambda _, x: relax.op.unique(relax.op.add(x, x))))
     lib.export_library(str(path := tmp_path / "unique.so"))
-    (times,) = Pairs().run([Side("A", ModelFile(path), None, path, (), None, 0.01, 60, None)])
+    (times,) = Pairs().run([Side("A", ModelSource.parse(path), (), None, 0.01, 60, None)])
     assert any("unique" in each.name for each in times.nodes)
 
 

@@ -7,6 +7,7 @@ from support import onnx_models
 from support.cli import cli
 
 import debugexec
+from debugexec._runtime import compat
 from debugexec._runtime.relax import vm_layout
 from debugexec.debug_executor import create
 from debugexec.errors import DeviceError
@@ -29,7 +30,7 @@ def library(built, tmp_path_factory):
 
 def test_a_cuda_target_builds_and_its_bytecode_is_found(library):
     assert b"__global__" in library.read_bytes() or b".entry" in library.read_bytes()
-    assert "@main:" in vm_layout.load_executable(vm_layout.embedded_executable(library))["as_text"]()
+    assert "@main:" in compat.load_executable(vm_layout.embedded_executable(library))["as_text"]()
 
 
 @needs_no_gpu

@@ -30,7 +30,7 @@ def test_renaming_changes_only_outside_functions(tmp_path):
     lib.mod.write_to_file(str(tmp_path / "serialised"))
     original = (tmp_path / "serialised").read_bytes()
     assert vm_layout.renamed(original, str) == original
-    text = vm_layout.load_executable(vm_layout.renamed(original, lambda name: f"far.{name}"))["as_text"]()
+    text = compat.load_executable(vm_layout.renamed(original, lambda name: f"far.{name}"))["as_text"]()
     assert "@main:" in text
     assert "@far.tir_exp packed_func" in text
     assert text.replace("far.", "").split() == lib.as_text().split()
@@ -38,7 +38,7 @@ def test_renaming_changes_only_outside_functions(tmp_path):
 
 def test_a_wrapper_calls_its_function():
     vm = vm_layout.start_vm(
-        vm_layout.load_executable(vm_layout.wrapper_executable("vm.builtin.make_tuple", 2)), [tvm.cpu()]
+        compat.load_executable(vm_layout.wrapper_executable("vm.builtin.make_tuple", 2)), [tvm.cpu()]
     )
     assert list(vm[vm_layout.WRAPPER_ENTRY](3, 4)) == [3, 4]
 
@@ -47,6 +47,6 @@ def test_a_remote_view_never_has_another_tensors_address(connect):
     device = connect().cpu()
     wholes = [tvm.runtime.tensor(np.zeros(4096, "uint8"), device) for _ in range(16)]
     views = [compat.view(whole, (1,), "uint8", offset) for whole in wholes for offset in range(0, 4096, 16)]
-    assert [vm_layout.byte_offset(view) for view in views[:3]] == [0, 16, 32]
+    assert [compat.byte_offset(view) for view in views[:3]] == [0, 16, 32]
     assert len(set(map(vm_layout.remote_address, views))) == len(views)
     assert vm_layout.remote_address(views[0]) == vm_layout.remote_address(wholes[0])

@@ -117,7 +117,7 @@ def test_errors_say_what_to_pass(dense, connect, tmp_path):
 
 def test_dropping_the_module_frees_the_server(dense, connect, tmp_path):
     module = create(None, dense, connect().cpu(), tmp_path, min_repeat_ms=0)
-    session = weakref.ref(module._program.device._rpc_sess)
+    session = weakref.ref(module._session.program.device._rpc_sess)
     module.run(x=X)
     gc.collect()  # TVM's script parser leaves its callers' frames in a cycle; the module itself must be in none
     del module

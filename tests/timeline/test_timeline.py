@@ -207,7 +207,9 @@ def test_a_device_that_is_not_the_local_cpu_is_waited_for(clock, monkeypatch):
     graphs.set_hook(lambda: queued.append(9))
     queued = []
     monkeypatch.setattr(Program, "is_local_cpu", False)
-    monkeypatch.setattr(type(module._program.device), "sync", lambda _: clock.wait(queued.pop() if queued else 0))
+    monkeypatch.setattr(
+        type(module._session.program.device), "sync", lambda _: clock.wait(queued.pop() if queued else 0)
+    )
     timeline = debugexec.Timeline()
     for _ in range(2):
         timeline.run(module, x=X)

@@ -42,7 +42,7 @@ def device_peak(device: compat.Device, target: str | None = None) -> Peak | None
     `target` is the JSON of a build that runs on the device. It only tells a remote one's architecture.
     """
     mode = os.environ.get(VARIABLE, "")
-    if mode == "off" or compat.IS_CLASSIC:
+    if mode == "off" or not compat.HAS_TIRX:
         return None
     if mode not in ("", "refresh"):
         warn(f"{VARIABLE} is {mode!r}, which means nothing. Set it to off or refresh, or unset it.")

@@ -62,7 +62,7 @@ def parse_cpuinfo(text: str, fallback_name: str, triple: str | None = None) -> P
 
 def identify(device: compat.Device, target: str | None = None) -> Processor | None:
     """None for an accelerator, and for a server that cannot be asked. `target` is a build's, as JSON."""
-    if compat.device_type(device) % compat.SESSION_MASK != compat.CPU:
+    if compat.device_kind(device) != compat.CPU:
         return None
     if not compat.is_remote(device):
         return _host()

@@ -15,6 +15,8 @@ from debugexec.errors import InputError
 class DebugModuleProgram(GraphProgram):
     """Its `execute_node` runs on from the node that it ran last, or from the start for an earlier one."""
 
+    hides_kernels = True
+
     def __init__(self, graph: ClassicGraph, module: Module, devices: Sequence[Device]) -> None:
         names = [graph.nodes[index].name for index in graph.input_nodes]
         counts = module["get_num_inputs"](), module["get_num_outputs"]()

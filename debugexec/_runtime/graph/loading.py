@@ -40,7 +40,7 @@ def load_graph_program(graph: ClassicGraph | None, lib: Any, module: Module, dev
 
 
 def _has(module: Module, name: str) -> bool:
-    return compat.IS_CLASSIC and compat.find_function(module, name) is not None
+    return compat.GRAPH_EXECUTOR is not None and compat.find_function(module, name) is not None
 
 
 def _embedded_graph(module: Module) -> ClassicGraph | None:

@@ -3,17 +3,17 @@
 import math
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from debugexec._base.messages import cause, listing
+from debugexec._base.messages import cause, listing, suggestion
 from debugexec._dump.classic.graph import COPY, NOP, ClassicGraph, Entry
 from debugexec._dump.classic.graph_nodes import describe_nodes, input_sources, is_relay_weight, source_of
 from debugexec._runtime import compat, interrupts, tensors, timers
 from debugexec._runtime.compat import Device, Function, Module, Tensor
 from debugexec._runtime.graph import stock_executor
 from debugexec._runtime.inputs import Inputs
-from debugexec._runtime.program import Call, Observer, Program, Recording, WholeModel, restore, run_call
+from debugexec._runtime.program import Call, Observer, Program, Recording, WholeModel, run_call
 from debugexec._types.build_info import InputSpec
 from debugexec._types.nodes import Argument, Node
 from debugexec.errors import DeviceError, InputError
@@ -23,6 +23,8 @@ _LONG_CALL_US = 2000
 
 class GraphProgram(Program):
     kind = "graph"
+    why_unnamed = "Classic graph JSON has none."
+    graph: ClassicGraph
     source_parameters: frozenset[str] = frozenset()
     """The source model's inputs and weights by name, where the build says them."""
 
@@ -63,8 +65,7 @@ class GraphProgram(Program):
                 self._unshared_inputs.append(position)
 
     def executor(self) -> Module | None:
-        """TVM's own graph executor on this program's memory; None where this TVM has none."""
-        if self._executor is None and compat.GRAPH_EXECUTOR and not compat.is_remote(self.device):
+        if self._executor is None and compat.GRAPH_EXECUTOR and not self.is_remote:
             storages = {entry.storage: self._storage(entry) for node in self.graph.nodes for entry in node.outputs}
             self._executor = stock_executor.create(self.graph, self.module, self.devices, storages)
         for position in self._unshared_inputs:
@@ -79,7 +80,7 @@ class GraphProgram(Program):
                 f"The library has no kernel {listing(missing, 4)}, needed by node {users[missing[0]]!r}. "
                 "Use the graph and the library from the same build."
             )
-        local_copy = compat.COPY_FUNCTION and not compat.is_remote(self.device)
+        local_copy = compat.COPY_FUNCTION and not self.is_remote
         return {
             **found,
             NOP: None,
@@ -87,7 +88,7 @@ class GraphProgram(Program):
         }
 
     def _device_for(self, entry: Entry) -> Device:
-        matching = (d for d in self.devices if compat.device_type(d) % compat.SESSION_MASK == entry.device_type)
+        matching = (d for d in self.devices if compat.device_kind(d) == entry.device_type)
         return next(matching, self.device)
 
     def _storage(self, entry: Entry) -> Tensor:
@@ -143,7 +144,7 @@ class GraphProgram(Program):
                     calls.append(replace(call, outputs=()))
             outputs = self._model_outputs()
         finally:
-            restore(originals)
+            tensors.restore(originals)
         self._walk_us = sum(call.first_run_us for call in calls)
         given = self._input_sources()
         sources = tuple(source_of(head, given) for head in self.graph.heads)
@@ -156,13 +157,11 @@ class GraphProgram(Program):
         return [tensors.duplicate(self.tensor(head)) for head in self.graph.heads]
 
     def executor_outputs(self) -> list[Tensor]:
-        """Copies of what the stock executor's last run left."""
         get_output = self._executor["get_output"]
         views = (compat.view(get_output(i), head.shape, head.dtype) for i, head in enumerate(self.graph.heads))
         return [tensors.duplicate(view) for view in views]
 
     def put_executor_outputs(self, outputs: Sequence[Tensor]) -> None:
-        """Running single nodes leaves other tensors in the outputs' memory."""
         input_storages = {entry.storage for entry in self._input_entries}
         for position, (head, output) in enumerate(zip(self.graph.heads, outputs, strict=True)):
             if head.storage not in input_storages and 0 not in head.shape:
@@ -174,6 +173,32 @@ class GraphProgram(Program):
         is_operator = any(node.kernel and node.name == key for node in self.graph.nodes)
         return self.inputs.position(key) if key in self.inputs and not is_operator else None
 
+    def input_nodes(self) -> Sequence[int]:
+        return self.graph.input_nodes
+
+    def output_named(self, name: str) -> int | None:
+        """An output goes by its node's name, with or without ":POSITION"."""
+        names = [self.graph.nodes[head.node].name for head in self.graph.heads]
+        return max((i for i, own in enumerate(names) if name in (own, f"{own}:{i}")), default=None)
+
+    def folded_weights(self, values: Mapping[str, object]) -> list[str]:
+        unknown = [name for name in values if isinstance(name, str) and name not in self.inputs]
+        if self.source_parameters or not unknown:
+            return [name for name in unknown if name in self.source_parameters]
+        data = [spec.name for spec in self.inputs.specs if not spec.is_weight]
+        likely = [name for name in unknown if compat.is_tensor(values[name]) and not suggestion(name, data)]
+        return likely if len(likely) > 1 else []
+
+    def can_replay(self, recording: Recording) -> bool:
+        return True
+
+    def replayed_outputs(self, recording: Recording) -> list[Tensor]:
+        return self._model_outputs()
+
+    def output_positions(self, call: Call) -> list[int]:
+        """An output that is written in place is passed a second time."""
+        return super().output_positions(call)[len(call.overwritten) :]
+
     def output_count(self) -> int:
         return len(self.graph.heads)
 
@@ -182,15 +207,15 @@ class GraphProgram(Program):
         assert call.function is not None
         if not compat.is_remote(device):
             on_device = timers.local_timer(call.function, call.args, device)
-            return self._sparing(on_device, compat.bind(call.function, call.args), call.first_run_us, device)
+            return self._without_warm_up(on_device, compat.bind(call.function, call.args), call.first_run_us, device)
         if call.node.kernel != COPY:
             return timers.module_timer(self.module, call.node.kernel, call.args, device)
         if compat.COPY_FUNCTION is None:
             return None
         return timers.module_timer(device._rpc_sess._sess, compat.COPY_FUNCTION, call.args, device)
 
-    def _sparing(self, timer: timers.Timer, run: Function, walk_us: float, device: Device) -> timers.Timer:
-        """TVM's timer always makes a warm-up call. A long call has had one in the walk, on this same memory."""
+    def _without_warm_up(self, timer: timers.Timer, run: Function, walk_us: float, device: Device) -> timers.Timer:
+        """Times a long call on the host's clock, as TVM's timer would repeat the warm-up that the walk gave it."""
         if walk_us < _LONG_CALL_US or not all(map(compat.is_local_cpu, (device, *self.devices))):
             return timer
         on_host = timers.host_timer(run)
@@ -200,9 +225,9 @@ class GraphProgram(Program):
         executor = self.executor()
         if executor is not None:
             stock_run, timer = compat.bind(executor["run"], ()), timers.module_timer(executor, "run", (), self.device)
-            timer = self._sparing(timer, stock_run, self._walk_us, self.device)
+            timer = self._without_warm_up(timer, stock_run, self._walk_us, self.device)
             return WholeModel("the stock graph executor", stock_run, timer)
-        if compat.is_remote(self.device):
+        if self.is_remote:
             return None
         calls = [call for call in map(self._call, self.planned_nodes()) if call.function]
         bound = [compat.bind(call.function, call.args) for call in calls if call.function]

@@ -18,7 +18,7 @@ def create(
         return None
     # The hook is meant for weights linked into the library, but it is asked about every storage.
     lookup = [] if storages is None else [lambda _module, storage, *_: storages[storage]]
-    places = [n for d in devices for n in (compat.device_type(d) % compat.SESSION_MASK, compat.device_index(d))]
+    places = [n for d in devices for n in (compat.device_kind(d), compat.device_index(d))]
     try:
         return make(json.dumps(graph.document, ensure_ascii=False), module, *lookup, *places)
     except Exception as error:

@@ -28,6 +28,10 @@ class Listing:
     def is_compiled_to_native(self) -> bool:
         return " vm_tir_func" in self.text
 
+    def depends_on_values(self) -> bool:
+        """Whether a tensor's values, and not only its shape, can decide what the VM does next."""
+        return bool(re.search(r"read_if_cond|tensor_to_shape|relax\.run\.|debug_func|debug_print", self.text))
+
     def input_specs(self, function: str, names: list[str]) -> list[InputSpec]:
         pattern = rf"ErrorContext\(fn={re.escape(function)}, loc=param\[(\d+)\], param=.*?, annotation=(.*?)\) \""
         annotations = {int(position): text for position, text in re.findall(pattern, self.constants, re.DOTALL)}

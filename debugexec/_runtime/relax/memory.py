@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from debugexec._base import dtypes
 from debugexec._runtime import compat
 from debugexec._runtime.compat import Device, Tensor
-from debugexec._runtime.relax import vm_layout
 from debugexec._types.nodes import Argument
 
 
@@ -55,7 +54,7 @@ class MemoryMap:
         address = self.address(tensor)
         buffer = self._buffers.get(address - offset)
         if buffer is None:
-            buffer = self._buffers[address - offset] = _Buffer(vm_layout.device_of(tensor))
+            buffer = self._buffers[address - offset] = _Buffer(compat.device_of(tensor))
         self._places[address] = buffer, offset
         self._origins[address] = UNWRITTEN
 
@@ -102,7 +101,7 @@ class MemoryMap:
             return argument, value
         buffer, offset = self._places[address]
         buffer.nbytes = max(buffer.nbytes, offset + dtypes.device_bytes(shape, dtype))
-        return argument, _Placement(buffer, offset, shape, dtype, offset > 0 and not vm_layout.byte_offset(value))
+        return argument, _Placement(buffer, offset, shape, dtype, offset > 0 and not compat.byte_offset(value))
 
 
 def _describe_other(value: Any) -> Argument:

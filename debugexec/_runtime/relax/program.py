@@ -5,11 +5,12 @@ import re
 import traceback
 from typing import Any
 
+from debugexec._base import dtypes
 from debugexec._base.messages import cause, listing, suggestion
-from debugexec._runtime import compat, interrupts, library, timers
-from debugexec._runtime.compat import Device, Function, Module
+from debugexec._runtime import compat, interrupts, library, tensors, timers
+from debugexec._runtime.compat import Device, Function, Module, Tensor
 from debugexec._runtime.inputs import Inputs
-from debugexec._runtime.program import Observer, Program, Recording, WholeModel, kernel_error, restore
+from debugexec._runtime.program import Observer, Program, Recording, WholeModel, kernel_error
 from debugexec._runtime.relax import vm_layout
 from debugexec._runtime.relax.listing import Listing
 from debugexec._runtime.relax.sites import SiteCursor
@@ -22,6 +23,7 @@ from debugexec.errors import DebugExecError, DeviceError, InputError, KernelErro
 
 class RelaxProgram(Program):
     kind = "relax"
+    why_unnamed = "Build with debugexec to get them."
     entry: str
 
     def __init__(self, module: Module, devices: list[Device], info: BuildInfo | None, entry: str | None) -> None:
@@ -88,14 +90,15 @@ class RelaxProgram(Program):
     def walk(self, observer: Observer) -> Recording:
         arguments = self.inputs.arguments()
         cursor = SiteCursor(self.info, self.entry) if self.info else None
-        is_remote = compat.is_remote(self.device)
-        walk = RelaxWalk(self.inputs, self._functions, cursor, self._overwrites, self._kernel_name, observer, is_remote)
+        walk = RelaxWalk(
+            self.inputs, self._functions, cursor, self._overwrites, self._kernel_name, observer, self.is_remote
+        )
         try:
             with interrupts.preserved():
                 return walk.recording(self._run_instrumented(walk, arguments))
         finally:
             walk.abandon()
-            restore(walk.originals)
+            tensors.restore(walk.originals)
 
     def _run_instrumented(self, walk: RelaxWalk, arguments: list[Any]) -> Any:
         self._vm["set_instrument"](self._instrument(walk))
@@ -109,7 +112,7 @@ class RelaxProgram(Program):
 
     @functools.cached_property
     def _plain_vm(self) -> Module:
-        return self._vm if vm_layout.CAN_REMOVE_INSTRUMENT else self._start_vm(self._devices)
+        return self._vm if compat.CAN_REMOVE_INSTRUMENT else self._start_vm(self._devices)
 
     def whole_model(self) -> WholeModel | None:
         function, arguments = self._plain_vm[self.entry], self.inputs.arguments()
@@ -118,6 +121,28 @@ class RelaxProgram(Program):
 
     def output_count(self) -> int:
         return self._listing.output_count(self.entry)
+
+    def can_replay(self, recording: Recording) -> bool:
+        """Every call must write all that it makes into its arguments, and each output must be a whole such tensor."""
+        nodes = recording.nodes
+        for node in nodes:
+            roles = [arg.role for arg in node.args]
+            if not node.outputs or len(node.outputs) != node.in_place + roles.count("output") or "other" in roles:
+                return False
+        return not self._listing.depends_on_values() and all(
+            source.node is not None
+            and dtypes.device_bytes(source.shape or (), source.dtype or "")
+            == nodes[source.node].outputs[source.output].nbytes
+            for source in recording.output_sources
+        )
+
+    def replayed_outputs(self, recording: Recording) -> list[Tensor]:
+        outputs = []
+        for source in recording.output_sources:
+            call = recording.calls[source.node or 0]
+            written = call.args[self.output_positions(call)[source.output]]
+            outputs.append(tensors.duplicate(compat.view(written, source.shape or (), source.dtype or "")))
+        return outputs
 
 
 def read_listing(module: Module) -> Listing:

@@ -198,7 +198,7 @@ class RelaxWalk:
     def _needs_copy(self, output: Any) -> bool:
         """An output in the VM's own memory is safe as long as it is held; one that aliases an input is not.
         Nor is a view at an offset, which `.numpy()` misreads over RPC."""
-        return compat.is_tensor(output) and (not self._memory.is_planned(output) or vm_layout.byte_offset(output) > 0)
+        return compat.is_tensor(output) and (not self._memory.is_planned(output) or compat.byte_offset(output) > 0)
 
     def recording(self, result: Any) -> Recording:
         leaves, recorded = list(tensors.leaves(result)), self._recorded

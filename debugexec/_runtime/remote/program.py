@@ -7,12 +7,13 @@ its kernels are on the device.
 import contextlib
 import functools
 import itertools
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from debugexec._runtime import compat, tensors, timers
-from debugexec._runtime.compat import Device, Function, Module, Tensor
-from debugexec._runtime.program import Call, Observer, Recording, WholeModel, restore
+from debugexec._runtime.compat import Device, Function, Module, RpcSession, Tensor
+from debugexec._runtime.program import Call, Observer, Recording, WholeModel
 from debugexec._runtime.relax import vm_layout
 from debugexec._runtime.relax.listing import Listing
 from debugexec._runtime.relax.program import RelaxProgram, read_listing
@@ -38,7 +39,7 @@ class RemoteRelaxProgram(RelaxProgram):
         super().__init__(module, devices, info, entry)
 
     def _read_listing(self) -> Listing:
-        return read_listing(vm_layout.load_executable(self._executable))  # classic RPC cannot carry the text
+        return read_listing(compat.load_executable(self._executable))  # classic RPC cannot carry the text
 
     def _start_vm(self, devices: list[Device]) -> Module:
         prefix = f"debugexec.remote.{next(_vm_numbers)}."
@@ -50,9 +51,11 @@ class RemoteRelaxProgram(RelaxProgram):
             self._stand_ins[prefix + name] = name, stand_in
             return prefix + name
 
-        executable = vm_layout.load_executable(vm_layout.renamed(self._executable, redirect))
+        executable = compat.load_executable(vm_layout.renamed(self._executable, redirect))
         del self._executable
-        with vm_layout.registered({name: function for name, (_, function) in self._stand_ins.items()}):
+        # The VM looks them up as it starts. They are held weakly, as classic TVM never frees what it registered.
+        weak = {name: functools.partial(weakref.proxy(function)) for name, (_, function) in self._stand_ins.items()}
+        with compat.registered(weak):
             return vm_layout.start_vm_over_session(executable, devices)
 
     def _stand_in(self, name: str) -> Function | None:
@@ -86,7 +89,7 @@ class RemoteRelaxProgram(RelaxProgram):
             try:
                 recording = super().walk(observer)
             finally:
-                restore(originals)
+                tensors.restore(originals)
         recording.originals[:0] = originals
         return recording
 
@@ -102,13 +105,13 @@ class RemoteRelaxProgram(RelaxProgram):
         args = [_sent(value, self._session) for value in call.args]
         if compat.find_function(self.module, kernel) is None:
             return timers.module_timer(self._session._sess, kernel, args, self.device)
-        if vm_layout.TIMES_IMPORTED_FUNCTIONS:
+        if compat.TIMES_IMPORTED_FUNCTIONS:
             return timers.module_timer(self.module, kernel, args, self.device)
         return timers.module_timer(self._wrapper(kernel, len(args)), vm_layout.WRAPPER_ENTRY, args, self.device)
 
     def _wrapper(self, kernel: str, arity: int) -> Module:
         if (kernel, arity) not in self._wrappers:
-            wrapper = vm_layout.load_executable(vm_layout.wrapper_executable(kernel, arity), self._session.get_function)
+            wrapper = compat.load_executable(vm_layout.wrapper_executable(kernel, arity), self._session.get_function)
             wrapper.import_module(self.module)
             self._wrappers[kernel, arity] = vm_layout.start_vm(wrapper, self._devices)
         return self._wrappers[kernel, arity]
@@ -151,15 +154,15 @@ def _is_on_host(value: Any) -> bool:
     return compat.is_tensor(value) and not compat.is_remote(value.device)
 
 
-def _sent(value: Any, session: Any) -> Any:
+def _sent(value: Any, session: RpcSession) -> Any:
     if isinstance(value, compat.Shape):
-        return session.get_function(vm_layout.SHAPE_CONSTRUCTOR)(*map(int, value))
+        return session.get_function(compat.SHAPE_CONSTRUCTOR)(*map(int, value))
     if _is_on_host(value):
         return tensors.upload(tensors.read(value), session.cpu())
     return str(value) if isinstance(value, str) else value
 
 
-def _call_remotely(function: Function, session: Any, *args: Any) -> Any:
+def _call_remotely(function: Function, session: RpcSession, *args: Any) -> Any:
     """The VM keeps its heap of symbolic dimensions on the host, where shape functions must find and leave it."""
     sent = [_sent(value, session) for value in args]
     result = function(*sent)
@@ -174,5 +177,5 @@ def _on_a_copy(function: Callable[[Any], Any], value: Any) -> Any:
     return function(tensors.duplicate(value) if compat.is_tensor(value) else value)
 
 
-def _to_device(session: Any, tensor: Tensor, device_type: int, index: int, *_scope: str) -> Tensor:
+def _to_device(session: RpcSession, tensor: Tensor, device_type: int, index: int, *_scope: str) -> Tensor:
     return tensors.upload(tensors.read(tensor), session.device(device_type, index))

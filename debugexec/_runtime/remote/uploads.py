@@ -9,14 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from debugexec._base.messages import cause
-from debugexec._process import logs
 from debugexec._runtime import compat, library, library_file
-from debugexec._runtime.compat import Device, Module
+from debugexec._runtime.compat import Device, Module, RpcSession
 from debugexec._runtime.remote import connection
 from debugexec.errors import DeviceError, InputError
 
 
-def session_of(device: Device) -> Any:
+def session_of(device: Device) -> RpcSession:
     session = getattr(device, "_rpc_sess", None)
     if session is None:
         raise InputError("This remote device does not say which session it is of. Pass remote.cpu() or the like.")
@@ -33,29 +32,12 @@ def as_file(lib: Any) -> Iterator[Path]:
         yield path
         return
     with tempfile.TemporaryDirectory(prefix="debugexec-") as folder:
-        yield export(lib, Path(folder))
+        yield library.export(lib, Path(folder))
 
 
-def export(lib: Any, folder: Path) -> Path:
-    """A shared library; or, where the host's linker refuses the code, its objects for the device to link."""
-    if not hasattr(lib, "export_library"):
-        raise library.not_a_library(lib)
-    for path in (folder / "model.so", folder / "model.tar"):
-        try:
-            with logs.quiet():
-                lib.export_library(str(path))
-            return path
-        except Exception as error:
-            reason = cause(error)
-    raise InputError(
-        f"This module cannot be exported for the remote device ({reason}). "
-        "If it was loaded from a file, pass that file's path as lib."
-    )
-
-
-def upload(path: Path, session: Any) -> Module:
+def upload(path: Path, session: RpcSession) -> Module:
     facts = library_file.inspect(path)
-    library_file.require_era(path, facts, compat.IS_CLASSIC, compat.VERSION)
+    library_file.require_era(path, facts, compat.ERA, compat.VERSION)
     if path.suffix == ".tar":
         _require_whole_archive(path)
     # A server returns old or broken code for a name that it has loaded before.

@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from debugexec._analysis.numerics.closeness import Tolerance
+from debugexec._build.options import BuildOptions
 from debugexec._process.supervisor import supervise
-from debugexec._session import model_source
-from debugexec._session.model_source import ModelFile
+from debugexec._session.model_source import ModelSource
 from debugexec._workflows.check.source_file import source_of_library
 from debugexec.errors import InputError
 from debugexec.report._divergence import DivergenceReport
@@ -50,30 +50,30 @@ def check(
         given = inputs
     else:
         raise InputError(f"inputs must be a dict of arrays by name, or a file, not a {type(inputs).__name__}.")
-    options = {"target": target, "input_shapes": input_shapes, "pipeline": pipeline, "schedule": schedule}
-    options = {name: value for name, value in options.items() if value is not None} | ({} if fuse else {"fuse": False})
-    return _check_here(CheckJob(model, given, options, source, device, tolerance, None if out is None else Path(out)))
+    options = BuildOptions.of(target=target, input_shapes=input_shapes, pipeline=pipeline, fuse=fuse, schedule=schedule)
+    parsed = ModelSource.parse(model, device=device)
+    return _check_here(CheckJob(parsed, given, options, source, tolerance, None if out is None else Path(out)))
 
 
 @dataclass(frozen=True)
 class CheckJob:
-    model: Any
-    inputs: Mapping[str, Any] | tuple[str, ...]
+    model: ModelSource
+    inputs: Mapping[str, object] | tuple[str, ...]
     """Arrays, or the arguments of --inputs."""
-    build_options: dict[str, Any]
+    options: BuildOptions
     source: Any
-    device: Any
+    """The source model of a compiled one, where its description does not lead to it."""
     tolerance: Tolerance
     out: Path | None
 
 
 def check_in_child(job: CheckJob, timeout: float | None) -> DivergenceReport:
     """For a model and inputs that are files."""
-    file = ModelFile(job.model, build_options=job.build_options)
-    if file.is_graph:
-        raise InputError(f"{job.model} names no source model. Give an .onnx or .pt2 file, or compare dumps with diff.")
-    file.check()
-    source = file if file.is_source else ModelFile(source_of_library(job.model, job.source))
+    model = job.model
+    if model.is_graph_file:
+        raise InputError(f"{model.path} names no source model. Give an .onnx or .pt2 file, or compare dumps with diff.")
+    replace(model, options=job.options).check()
+    source = ModelSource.parse(source_of_library(model.lib_path, job.source)) if model.lib_path else model
     return supervise(_check_here, job, timeout=timeout, needs_torch=source.needs_torch)
 
 
@@ -81,9 +81,9 @@ def _check_here(job: CheckJob) -> DivergenceReport:
     from debugexec._workflows.check.procedure import check_subject
     from debugexec._workflows.check.subject import open_subject
 
-    subject = open_subject(job.model, job.source, job.build_options, job.device)
+    subject = open_subject(job.model, job.source, job.options)
     if isinstance(job.inputs, tuple):
-        model_source.feed(subject.program, ModelFile(Path()), job.inputs)
+        subject.session.read_inputs(job.inputs)
     else:
-        subject.program.inputs.set(job.inputs)
+        subject.session.set_inputs(job.inputs)
     return DivergenceReport(check_subject(subject, job.tolerance, job.out))

@@ -24,13 +24,13 @@ from debugexec.errors import InputError
 
 def check_subject(subject: Subject, tolerance: Tolerance, out: Path | None) -> Findings:
     """The subject's inputs are set. Its run is dumped under `out`, or where nothing is kept."""
-    program = subject.program
+    session, program = subject.session, subject.session.program
     with contextlib.ExitStack() as stack:
         root = out or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="debugexec-")))
         spill = stack.enter_context(contextlib.closing(Spill()))
-        writer = run.start(program, root, Selection(), subject.provenance)
+        writer = session.start_run(root, Selection())
         with run.completing(writer):
-            outputs = run.capture(program, writer, Selection()).outputs
+            outputs = session.capture(writer, Selection()).outputs
         reference = _run_reference(subject, spill)
         progress.beat("comparing tensors", expected_s=None)
         search = Search(program, open_dump(writer.folder), reference, Judge(reference, tolerance), spill)
@@ -53,7 +53,7 @@ def check_subject(subject: Subject, tolerance: Tolerance, out: Path | None) -> F
 
 
 def _run_reference(subject: Subject, spill: Spill) -> Reference:
-    inputs, wanted = subject.program.inputs, subject.framework.inputs
+    inputs, wanted = subject.session.inputs, subject.framework.inputs
     if missing := [name for name in wanted if name not in inputs]:
         raise InputError(f"The build has no input {listing(missing)}, so it was not made from this source model.")
     reference = Reference(subject.framework, spill)

@@ -6,13 +6,8 @@ from typing import Any
 
 from debugexec._base.json_text import parse_document
 from debugexec._build.importers.onnx_model import model_sha256
-from debugexec._session.model_source import ModelFile
 from debugexec._types.build_info import BuildInfo, path_beside
 from debugexec.errors import InputError
-
-
-def is_library(model: Any) -> bool:
-    return isinstance(model, (str, os.PathLike)) and not ModelFile(Path(model)).is_source
 
 
 def source_of_library(library: Path, given: Path | None) -> Path:

@@ -15,13 +15,13 @@ import numpy as np
 
 from debugexec._analysis.regression.evidence import Evidence, Pair
 from debugexec._analysis.regression.significance import Criteria, needs_more_pairs
-from debugexec._base.messages import cause
+from debugexec._build.options import BuildOptions
 from debugexec._measure.plan import TimingPlan
 from debugexec._process import progress
-from debugexec._process.supervisor import DEFAULT_TIMEOUT_S, supervise
+from debugexec._process.supervisor import DEFAULT_TIMEOUT_S
 from debugexec._runtime.remote.connection import DEFAULT_DEADLINE_S, RemoteSpec
 from debugexec._session import input_files
-from debugexec._session.model_source import ModelFile
+from debugexec._session.model_source import ModelSource, as_path
 from debugexec._types.timing import Settings, TimingMode
 from debugexec._workflows.compare.pair import Pairs, Side
 from debugexec.errors import InputError
@@ -72,24 +72,26 @@ def compare(
         _number("min_effect", min_effect), _number("min_effect_us", min_effect_us), _looks(pairs, max_pairs)
     )
     seconds = _number("seconds", seconds)
-    TimingPlan(Settings(), timing)
     remote = RemoteSpec(rpc, tracker, key, connect_timeout) if rpc or tracker or key else None
-    if remote and timing == "graph":
-        raise InputError("Graph timing reads the host's clock, so it needs a local CPU. Use isolated timing.")
+    TimingPlan(Settings(), timing).mode_on(is_local_cpu=remote is None)
+    options = BuildOptions.of(**build_options or {})
+    models = {
+        label: ModelSource.parse(given, label, entry=entry, device=device) for label, given in (("A", a), ("B", b))
+    }
+    for model in models.values():
+        model.check()
+    if options != options.shapes_only and not any(model.is_source for model in models.values()):
+        raise InputError("Both models are compiled already. Leave out --target, --schedule and --no-fuse.")
     with tempfile.TemporaryDirectory(prefix="debugexec-") as scratch, _each_warning_once():
-        folder, options = Path(scratch), dict(build_options or {})
-        files = _input_files(inputs, folder)
+        files = _input_files(inputs, Path(scratch))
         input_files.read_inputs(files)  # a bad file is told before any build
-        named = [_name(given, label, folder) for given, label in ((a, "A"), (b, "B"))]
-        if set(options) - {"input_shapes"} and not any(model.is_source for _, model, _ in named):
-            raise InputError("Both models are compiled already. Leave out --target, --schedule and --no-fuse.")
         sides = []
-        for label, (_, model, graph) in zip("AB", named, strict=True):
-            own = {name: value for name, value in options.items() if model.is_source or name == "input_shapes"}
-            model = replace(model, entry=entry, device=device, build_options=own)
-            saved_graph, lib = _compiled(model, folder / label)
-            sides.append(Side(label, model, graph or saved_graph, lib, files, timing, seconds, timeout, remote))
-        return Comparison(_gather(sides, criteria), (named[0][0], named[1][0]))
+        for label, model in models.items():
+            model = replace(model, options=options if model.is_source else options.shapes_only)
+            built = model.for_other_processes(Path(scratch, label), DEFAULT_TIMEOUT_S)
+            sides.append(Side(label, built, files, timing, seconds, timeout, remote))
+        name_a, name_b = (str(model.path or model.lib_path or "a build in memory") for model in models.values())
+        return Comparison(_gather(sides, criteria), (name_a, name_b))
 
 
 def _gather(sides: Sequence[Side], criteria: Criteria) -> Evidence:
@@ -143,47 +145,6 @@ def _input_files(inputs: Any, folder: Path) -> tuple[str, ...]:
             np.save(folder / f"{position}.npy", value.numpy() if hasattr(value, "numpy") else value)
         return tuple(f"{name}={folder / f'{position}.npy'}" for position, name in enumerate(inputs))
     files = () if inputs is None else inputs if isinstance(inputs, (list, tuple)) else (inputs,)
-    if not all(map(_is_path, files)):
+    if not all(map(as_path, files)):
         raise InputError("inputs must be a dict of arrays by name, a file, or a list of files.")
     return tuple(map(os.fspath, files))
-
-
-def _is_path(value: Any) -> bool:
-    return isinstance(value, (str, os.PathLike))
-
-
-def _name(given: Any, label: str, folder: Path) -> tuple[str, ModelFile, Any]:
-    """What to call the model, its files, and its graph where that is not a file."""
-    graph = None
-    if isinstance(given, ModelFile):
-        name, model = str(given.path), given
-    elif _is_path(given):
-        name, model = os.fspath(given), ModelFile(Path(given))
-    else:
-        parts = given if isinstance(given, (tuple, list)) else (None, given)
-        if len(parts) not in (2, 3) or not all(map(_is_path, parts[2:])):
-            raise InputError(f"{label} must be a path, (graph, lib), or (graph, lib, the path of a .params file).")
-        graph, lib = parts[:2]
-        name = os.fspath(lib) if _is_path(lib) else "a build in memory"
-        path = Path(lib) if _is_path(lib) else _export(lib, label, folder / f"{label}.so")
-        model = ModelFile(path, params=Path(parts[2]) if len(parts) == 3 else None)
-    model.check()
-    return name, model, graph
-
-
-def _export(lib: Any, label: str, path: Path) -> Path:
-    if not hasattr(lib, "export_library"):
-        raise InputError(f"{label} is a {type(lib).__name__}. Give a model's path, or (graph, lib) from build().")
-    try:
-        lib.export_library(str(path))
-    except Exception as error:
-        raise InputError(
-            f"{label} cannot be exported for other processes to load ({cause(error)}). Give its library's path."
-        ) from None
-    return path
-
-
-def _compiled(model: ModelFile, folder: Path) -> tuple[Path | None, Path]:
-    if model.is_source:
-        return supervise(model.compiled_files, folder, needs_torch=model.needs_torch)
-    return model.compiled()

@@ -14,8 +14,7 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -26,8 +25,7 @@ from debugexec._process import progress
 from debugexec._process.supervisor import supervise
 from debugexec._runtime.remote import connection
 from debugexec._runtime.remote.connection import RemoteSpec
-from debugexec._session import model_source
-from debugexec._session.model_source import ModelFile
+from debugexec._session.model_source import ModelSource
 from debugexec._types.timing import Settings, Timing, TimingMode
 from debugexec.errors import DebugExecError, DeviceError, KernelError
 
@@ -43,9 +41,7 @@ class Side:
     """A compiled model, and how to time it."""
 
     label: str
-    model: ModelFile
-    graph: Any
-    lib: Path
+    model: ModelSource
     inputs: tuple[str, ...]
     timing: TimingMode | None
     seconds: float
@@ -148,15 +144,15 @@ def _time_here(side: Side, channel: int | None, lean: bool) -> ProcessTimes | No
 
 def _time(side: Side, channel: int | None) -> ProcessTimes | None:
     from debugexec._measure import timing
-    from debugexec._measure.capture import Announcer
+    from debugexec._session.session import Session
 
     progress.beat("connecting", expected_s=None)
-    session = connection.connect(side.remote) if side.remote else None
-    program = model_source.open_model(side.model, (side.graph, side.lib), session)
-    model_source.feed(program, side.model, side.inputs)
+    session = Session.open(side.model, connection.connect(side.remote) if side.remote else None)
+    session.read_inputs(side.inputs, side.model.options.input_shapes)
+    program = session.program
     plan = TimingPlan(Settings(min_repeat_ms=0), side.timing)
-    plan.mode_on(program)
-    recording = program.walk(Announcer())
+    plan.mode_on(is_local_cpu=program.is_local_cpu)
+    recording = session.record()
     pass_us, turns = recording.first_run_us, []
     for _ in _turns(channel):
         turn_us = side.seconds * 1e6 if channel is None else _TURN_US

@@ -1,1 +1,3 @@
 """`extract`: one node as a script that runs on stock TVM."""
+
+SCRIPT = "run.py"

@@ -4,26 +4,24 @@ import contextlib
 import os
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from debugexec._base.messages import listing, warn
 from debugexec._build.importers.onnx_model import model_sha256
+from debugexec._build.options import BuildOptions
 from debugexec._dump.dump import Dump, contents, find_node
 from debugexec._dump.reader import DumpSource, as_dump, open_dump
 from debugexec._process.supervisor import supervise
-from debugexec._session import model_source
-from debugexec._session.model_source import ModelFile
+from debugexec._session.model_source import ModelSource
 from debugexec._types.build_info import file_sha256
 from debugexec._types.nodes import Node
 from debugexec._types.run import Provenance
+from debugexec._workflows.extract import SCRIPT
 from debugexec.errors import InputError
 
-SCRIPT = "run.py"
-_BUILD_OPTIONS = ("target", "input_shapes", "pipeline", "fuse", "schedule")
 
-
-def extract(dump: DumpSource, node: int | str, out: str | os.PathLike[str], *, model: Any = None) -> Path:
+def extract(dump: DumpSource, node: int | str, out: str | os.PathLike[str], *, model: object = None) -> Path:
     """Writes a node's real arguments, its kernel and a script that reruns it, and returns the script's path.
 
     This loads the model that the dump names and runs its code. `model` stands in for it: a file, a module
@@ -33,9 +31,8 @@ def extract(dump: DumpSource, node: int | str, out: str | os.PathLike[str], *, m
     wanted = _choose_node(opened, node)
     with _publishing(Path(out)) as draft:
         if model is None or isinstance(model, (str, os.PathLike)):
-            _extract_from_file(opened.path, wanted, draft, _locate(opened, Path(model) if model else None))
-        else:
-            _extract_from_memory(opened, wanted, draft, model)
+            model = _locate(opened, Path(model) if model else None)
+        _extract(opened.path, wanted, draft, model)
     return Path(out) / SCRIPT
 
 
@@ -46,18 +43,19 @@ def extract_supervised(
     wanted = _choose_node(opened, node)
     with _publishing(out) as draft:
         file = _locate(opened, model, lib, params)
-        supervise(_extract_from_file, opened.path, wanted, draft, file, timeout=timeout, needs_torch=file.needs_torch)
+        supervise(_extract, opened.path, wanted, draft, file, timeout=timeout, needs_torch=file.needs_torch)
     return out / SCRIPT
 
 
 def _choose_node(dump: Dump, key: int | str) -> Node:
     """The node that crashed is not among those that ran."""
-    crashed = contents(dump).run.failure.node if contents(dump).run.failure else None
+    failure = contents(dump).run.failure
+    crashed = failure and failure.node
     unlisted = [crashed] if crashed and all(node.index != crashed.index for node in dump.nodes) else []
     return find_node([*dump.nodes, *unlisted], key)
 
 
-def _locate(dump: Dump, given: Path | None, lib: Path | None = None, params: Path | None = None) -> ModelFile:
+def _locate(dump: Dump, given: Path | None, lib: Path | None = None, params: Path | None = None) -> ModelSource:
     conditions = dump.conditions
     recorded = Path(conditions.model) if conditions.model else None
     path = given or recorded
@@ -76,15 +74,6 @@ def _locate(dump: Dump, given: Path | None, lib: Path | None = None, params: Pat
             "or profile the model again."
         )
     options = (conditions.load_options or {}) if same_kind else {}
-    build_options = {}
-    if ModelFile(path).is_source:
-        if same_kind and conditions.load_options is None:
-            raise InputError(
-                f"{path} was built with passes of your own, which a dump cannot repeat. Give the saved library "
-                "with --model FILE, or from Python pass model=module or model=(graph, lib)."
-            )
-        known = options or {"target": conditions.target, "fuse": conditions.fused}
-        build_options = {name: known[name] for name in _BUILD_OPTIONS if known.get(name) is not None}
 
     def companion(name: str) -> Path | None:
         if not options.get(name):
@@ -93,34 +82,34 @@ def _locate(dump: Dump, given: Path | None, lib: Path | None = None, params: Pat
         moved_along = path.with_name(original.name)
         return moved_along if given and moved_along.is_file() else original
 
-    file = ModelFile(
-        path, lib or companion("lib"), params or companion("params"), conditions.entry, conditions.device, build_options
-    )
+    lib, params = lib or companion("lib"), params or companion("params")
+    file = ModelSource.parse(path, lib=lib, params=params, entry=conditions.entry, device=conditions.device)
+    if file.is_source:
+        record = conditions.load_options if same_kind else {"fuse": conditions.fused}
+        file = replace(file, options=BuildOptions.from_record(record, conditions.target))
+        if file.options != file.options.repeatable:
+            raise InputError(
+                f"{path} was built with passes of your own, which a dump cannot repeat. Give the saved library "
+                "with --model FILE, or from Python pass model=module or model=(graph, lib)."
+            )
     file.check()
-    files = " and ".join(str(each) for each in (file.path, file.lib) if each)
+    files = " and ".join(str(each) for each in (path, lib) if each)
     warn(f"Loading {files} and running its code, to get the node's arguments.")
     return file
 
 
-def _extract_from_file(dump: Path, node: Node, folder: Path, file: ModelFile) -> None:
+def _extract(dump: Path, node: Node, folder: Path, model: object) -> None:
+    """`model` is a module from `create`, or whatever else `ModelSource` parses."""
+    from debugexec._session.session import Session, session_of
     from debugexec._workflows.extract.node_files import write_node
 
-    graph, lib = file.compiled()
-    write_node(open_dump(dump), node, model_source.open_model(file, (graph, lib)), lib, folder)
-
-
-def _extract_from_memory(dump: Dump, node: Node, folder: Path, model: Any) -> None:
-    from debugexec._runtime import devices, loading
-    from debugexec._workflows.extract.node_files import write_node
-
-    if isinstance(model, (tuple, list)) and len(model) == 2:
-        graph, lib = model
-        program = loading.load_program(graph, lib, devices.choose(dump.conditions.device), dump.conditions.entry)
-    elif hasattr(model, "_program"):
-        program, lib = model._program, _library_file(model._provenance)
+    opened = open_dump(dump)
+    if session := session_of(model):
+        library = _library_file(session.provenance)
     else:
-        raise InputError(f"model must be a file, a module from create() or (graph, lib), not {type(model).__name__}.")
-    write_node(dump, node, program, lib, folder)
+        source = ModelSource.parse(model, entry=opened.conditions.entry, device=opened.conditions.device or "cpu")
+        session, library = Session.open(source), source.lib_path
+    write_node(opened, node, session.program, library, folder)
 
 
 def _library_file(source: Provenance) -> Path | None:

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,28 +14,27 @@ from debugexec._dump import values
 from debugexec._dump.dump import Dump, contents
 from debugexec._measure.capture import Announcer
 from debugexec._process import progress
-from debugexec._runtime import compat, library, tensors
+from debugexec._runtime import compat, tensors
 from debugexec._runtime.compat import Module
-from debugexec._runtime.graph.debug_module import DebugModuleProgram
-from debugexec._runtime.program import Call, Program, StopWalk, restore
+from debugexec._runtime.inputs import Inputs
+from debugexec._runtime.program import Call, Program, StopWalk
 from debugexec._runtime.relax import vm_layout
 from debugexec._types.nodes import Node
-from debugexec._workflows.extract.job import SCRIPT
+from debugexec._workflows.extract import SCRIPT
 from debugexec.errors import InputError
 
 # TVM unpacks the modules that a library embeds only if it finds this symbol.
 _EMBEDDED_MODULES = b"__tvm_ffi__library_bin\0"
 
 
-def write_node(dump: Dump, node: Node, program: Program, lib: Any, folder: Path) -> None:
-    """`lib` is what the program was loaded from, where that is known."""
-    if compat.is_remote(program.device):
+def write_node(dump: Dump, node: Node, program: Program, library: Path | None, folder: Path) -> None:
+    """`library` is the file that the program was loaded from, where that is known."""
+    if program.is_remote:
         raise InputError("A node is extracted on this machine. Give the model's file, or a module on a local device.")
-    if isinstance(program, DebugModuleProgram):
+    if program.hides_kernels:
         raise InputError("A module from debug_create hides its kernels. Pass model=(graph, lib).")
-    module = program.module  # type: ignore[attr-defined]
-    taker = _Taker(dump, node, module, program.kind)
-    with _inputs_of(dump, program), contextlib.suppress(StopWalk):
+    taker = _Taker(dump, node, program)
+    with program.inputs.replaced(_inputs_in(dump, program.inputs)), contextlib.suppress(StopWalk):
         program.walk(taker)
     if taker.node is None:
         raise _another_model(dump, f"it has no node {node.index}")
@@ -47,7 +45,7 @@ def write_node(dump: Dump, node: Node, program: Program, lib: Any, folder: Path)
         "name": taker.node.name,
         "layers": node.layers,
         "kernel": taker.node.kernel,
-        "library": _write_library(_owner(module, taker.node.kernel), lib, folder, program.is_local_cpu),
+        "library": _write_library(_owner(program.module, taker.node.kernel), library, folder, program.is_local_cpu),
         "tvm_version": compat.VERSION,
         "target": dump.conditions.target,
         "device": kind,
@@ -68,7 +66,7 @@ def write_node(dump: Dump, node: Node, program: Program, lib: Any, folder: Path)
 class _Taker(Announcer):
     """Stops at the wanted node, and holds each node on the way against the dump's."""
 
-    def __init__(self, dump: Dump, wanted: Node, module: Module, kind: str) -> None:
+    def __init__(self, dump: Dump, wanted: Node, program: Program) -> None:
         self.node: Node | None = None
         self.described: list[dict[str, Any]] = []
         self.arguments: dict[int, NDArray[Any]] = {}
@@ -76,8 +74,7 @@ class _Taker(Announcer):
         self._dump = dump
         self._finished = {node.index: node for node in dump.nodes}
         self._wanted = wanted
-        self._module = module
-        self._kind = kind
+        self._program = program
 
     def before(self, call: Call) -> None:
         super().before(call)
@@ -87,7 +84,7 @@ class _Taker(Announcer):
             raise _another_model(self._dump, f"its node {node.index} calls {node.kernel!r} on other arguments")
         if not is_wanted:
             return
-        if call.function is None or _owner(self._module, node.kernel) is None:
+        if call.function is None or _owner(self._program.module, node.kernel) is None:
             raise InputError(
                 f"Node {node.index} {node.name!r} is done by TVM's runtime, so it has no compiled kernel to "
                 "extract. `debugexec tensors` shows its values."
@@ -120,9 +117,7 @@ class _Taker(Announcer):
     def after(self, call: Call) -> None:
         if self.node is None:
             return
-        buffers = [position for position, arg in enumerate(call.node.args) if arg.role == "output"]
-        # A graph passes an in-place output twice, and the VM once.
-        positions = buffers if self._kind == "graph" else [*call.overwritten, *buffers]
+        positions = self._program.output_positions(call)
         for output, (position, info) in enumerate(zip(positions, self._wanted.outputs, strict=False)):
             self.expected[position] = found = tensors.read(call.args[position])
             if info.file:
@@ -146,12 +141,11 @@ def _another_model(dump: Dump, evidence: str) -> InputError:
     return InputError(f"This model is not the build that {dump.path} came from: {evidence}. Give that build.")
 
 
-@contextlib.contextmanager
-def _inputs_of(dump: Dump, program: Program) -> Iterator[None]:
-    """The dump's inputs, and its weights if it has any. The module's own come back afterwards."""
-    inputs = program.inputs
-    stored = {info.name for info in contents(dump).run.inputs + contents(dump).run.weights if info.file}
-    given: dict[int, Any] = {}
+def _inputs_in(dump: Dump, inputs: Inputs) -> dict[int, object]:
+    """The dump's inputs by position, and its weights if it has any."""
+    run = contents(dump).run
+    stored = {info.name for info in run.inputs + run.weights if info.file}
+    given: dict[int, object] = {}
     for position in range(len(inputs.specs)):
         name = inputs.label(position)
         items: list[NDArray[Any]] = []
@@ -161,29 +155,17 @@ def _inputs_of(dump: Dump, program: Program) -> Iterator[None]:
             given[position] = dump.input(name) if name in stored else tuple(items)
     if not given and any(not spec.is_weight and spec.dtype for spec in inputs.specs):
         raise InputError(f"{dump.path} holds none of this model's inputs. Profile the model, and use that dump.")
-    own, links = dict(inputs.values), dict(inputs._links)
-    # A graph's inputs are written into planned storage, where the VM's are replaced.
-    held = [(own[i], tensors.duplicate(own[i])) for i in given if i in own and program.kind == "graph"]
-    inputs.set(given)
-    try:
-        yield
-    finally:
-        restore(held)
-        inputs.values.clear()
-        inputs.values.update(own)
-        inputs._links.update(links)
+    return given
 
 
 def _owner(module: Module, kernel: str) -> Module | None:
     if module.implements_function(kernel):
         return module
-    imports = module.imported_modules if compat.IS_CLASSIC else module.imports
-    return next((owner for child in imports if (owner := _owner(child, kernel)) is not None), None)
+    return next((owner for child in compat.imports_of(module) if (owner := _owner(child, kernel)) is not None), None)
 
 
-def _write_library(owner: Module, lib: Any, folder: Path, on_cpu: bool) -> str:
+def _write_library(owner: Module, path: Path | None, folder: Path, on_cpu: bool) -> str:
     """The file's name. Kernels that were compiled in this process are linked without the model's weights."""
-    path = library.path_of(lib)
     name = f"kernel{path.suffix if path else '.so'}"
     if path is None and compat.module_kind(owner) == "library":
         raise InputError("TVM cannot save a library that it has loaded. Pass model=(graph, path of the library).")

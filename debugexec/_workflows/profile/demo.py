@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from debugexec._build.build import require_current_tvm
 from debugexec._measure.plan import Selection, TimingPlan
-from debugexec._process import progress
+from debugexec._session.model_source import ModelSource
 from debugexec._types.run import Provenance
 from debugexec._types.timing import Settings
-from debugexec._workflows.profile.job import profile_program
 
 INPUT_SHAPE = (1, 3, 32, 32)
 
@@ -44,12 +44,10 @@ def demo_module() -> Any:
 
 
 def profile_demo(root: Path) -> Path:
-    from debugexec._build.build import build, require_current_tvm
-    from debugexec._runtime.loading import load_program
-
     require_current_tvm("The demo")
-    with progress.working("compiling a small CNN"):
-        program = load_program(*build(demo_module()))
-    program.inputs.set({"image": np.random.default_rng(1).random(INPUT_SHAPE, dtype="float32")})
-    plan = TimingPlan(Settings(number=20, repeat=10))
-    return profile_program(program, root, Selection(), plan, Provenance(generated_inputs=("image",)))
+    from debugexec._session.session import Session
+
+    session = Session.open(ModelSource.parse(demo_module()))
+    session.provenance = Provenance(generated_inputs=("image",))
+    session.set_inputs({"image": np.random.default_rng(1).random(INPUT_SHAPE, dtype="float32")})
+    return session.profile(root, Selection(), TimingPlan(Settings(number=20, repeat=10)))

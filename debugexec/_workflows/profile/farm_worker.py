@@ -13,8 +13,7 @@ from debugexec._measure.plan import Selection, TimingPlan
 from debugexec._process import progress
 from debugexec._runtime.remote import connection
 from debugexec._runtime.remote.connection import RemoteSpec
-from debugexec._session import model_source
-from debugexec._session.model_source import ModelFile
+from debugexec._session.model_source import ModelSource
 from debugexec._types.run import Failure, Run
 from debugexec._types.timing import NodeTiming, Settings
 from debugexec.errors import DebugExecError, DeviceError, InputError, KernelError
@@ -31,8 +30,7 @@ class Assignment:
     """What every device is given."""
 
     remote: RemoteSpec
-    model: ModelFile
-    compiled: tuple[Path | None, Path]
+    model: ModelSource
     inputs: tuple[str, ...]
     root: Path
     selection: Selection
@@ -97,10 +95,14 @@ class _Device:
     _never_freed: Any = None
 
     def __init__(self, assignment: Assignment, session: Any) -> None:
+        from debugexec._session.session import Session
+
         _Device._never_freed = self
         self._assignment, self._label = assignment, connection.label(session)
-        self._program = model_source.open_model(assignment.model, assignment.compiled, session)
-        self._generated = model_source.feed(self._program, assignment.model, assignment.inputs)
+        self._session = Session.open(assignment.model, session)
+        self._session.provenance = replace(self._session.provenance, remote=str(assignment.remote))
+        self._session.read_inputs(assignment.inputs, assignment.model.options.input_shapes)
+        self._program = self._session.program
 
     def carry_out(self, order: Order) -> Any:
         from debugexec._measure import timing
@@ -115,15 +117,12 @@ class _Device:
         return timing.end_to_end(self._program, recording, order.settings)
 
     def _capture(self) -> Captured:
-        from debugexec._measure import run
-
         job = self._assignment
-        provenance = job.model.provenance(self._generated, str(job.remote))
         with progress.bounded("asking the device about itself", _CONDITIONS_S):
-            writer = run.start(self._program, job.root, job.selection, provenance)
+            writer = self._session.start_run(job.root, job.selection)
         try:
             with connection.reporting_loss():
-                self._recording = run.capture(self._program, writer, job.selection)
+                self._recording = self._session.capture(writer, job.selection)
         except BaseException as error:
             abandon(writer, error, "What ran before is")
             raise
@@ -134,10 +133,8 @@ class _Device:
 
     @functools.cached_property
     def _recording(self) -> "Recording":
-        from debugexec._measure.capture import Announcer
-
         progress.beat("starting the model")
-        return self._program.walk(Announcer())
+        return self._session.record()
 
     def _time_node(self, order: TimeNode) -> NodeTiming | None:
         from debugexec._measure import isolated

@@ -3,25 +3,19 @@
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from debugexec._measure.plan import Selection, TimingPlan
 from debugexec._process.supervisor import supervise
 from debugexec._runtime.remote.connection import RemoteSpec
-from debugexec._session import model_source
-from debugexec._session.model_source import ModelFile
-from debugexec._types.run import Provenance
+from debugexec._session.model_source import ModelSource
 from debugexec._workflows.profile import farm
 from debugexec._workflows.profile.farm_worker import Assignment
 from debugexec.errors import InputError
 
-if TYPE_CHECKING:
-    from debugexec._runtime.program import Program
-
 
 @dataclass(frozen=True)
 class ProfileJob:
-    model: ModelFile
+    model: ModelSource
     inputs: tuple[str, ...]
     root: Path
     selection: Selection
@@ -34,8 +28,7 @@ class ProfileJob:
             raise InputError(f"--jobs must be from 1 to {farm.MAX_JOBS}, not {self.jobs}.")
         if self.jobs > 1 and not (self.remote and self.remote.tracker):
             raise InputError("--jobs spreads the timing over a tracker's devices. Add --tracker HOST:PORT --key KEY.")
-        if self.remote and self.plan.mode == "graph":
-            raise InputError("Graph timing reads the host's clock, so it needs a local CPU. Use isolated timing.")
+        self.plan.mode_on(is_local_cpu=self.remote is None)
 
 
 def profile(job: ProfileJob, timeout: float | None) -> Path:
@@ -47,29 +40,14 @@ def profile(job: ProfileJob, timeout: float | None) -> Path:
 
 
 def _profile_remotely(job: ProfileJob, remote: RemoteSpec, timeout: float | None) -> Path:
-    model = job.model
     with tempfile.TemporaryDirectory(prefix="debugexec-") as folder:
-        if model.is_source:  # once for all devices, and before any is held
-            compiled = supervise(model.compiled_files, Path(folder), timeout=timeout, needs_torch=model.needs_torch)
-        else:
-            compiled = model.compiled()
-        assignment = Assignment(remote, model, compiled, job.inputs, job.root, job.selection, job.plan)
-        return farm.profile(assignment, job.jobs, timeout)
+        model = job.model.for_other_processes(Path(folder), timeout)  # built once, and before any device is held
+        return farm.profile(Assignment(remote, model, job.inputs, job.root, job.selection, job.plan), job.jobs, timeout)
 
 
 def _profile_here(job: ProfileJob) -> Path:
-    program = model_source.open_model(job.model)
-    generated = model_source.feed(program, job.model, job.inputs)
-    return profile_program(program, job.root, job.selection, job.plan, job.model.provenance(generated))
+    from debugexec._session.session import Session
 
-
-def profile_program(
-    program: "Program", root: Path, selection: Selection, plan: TimingPlan, provenance: Provenance
-) -> Path:
-    from debugexec._measure import run
-
-    plan.mode_on(program)
-    writer = run.start(program, root, selection, provenance)
-    with run.completing(writer):
-        run.time_recording(program, run.capture(program, writer, selection), writer, plan)
-    return writer.folder
+    session = Session.open(job.model)
+    session.read_inputs(job.inputs, job.model.options.input_shapes)
+    return session.profile(job.root, job.selection, job.plan)

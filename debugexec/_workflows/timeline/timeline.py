@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -29,6 +29,10 @@ from debugexec._workflows.timeline.span_context import SpanContext
 from debugexec.errors import InputError
 from debugexec.report import _spans, _trace
 
+if TYPE_CHECKING:
+    from debugexec._measure.iterations import Iterations
+    from debugexec._session.session import Session
+
 clock: Callable[[], int] = time.perf_counter_ns
 
 # The spans that are open in this thread or coroutine, of any timeline, outermost first.
@@ -38,8 +42,8 @@ _open_spans: ContextVar[tuple[tuple["Timeline", str], ...]] = ContextVar("debuge
 @dataclass(eq=False)
 class _Model:
     name: str
-    module: Any
-    iterations: Any
+    session: "Session"
+    iterations: "Iterations"
     routes: dict[tuple[Node, ...], "_Route"] = field(default_factory=dict)
     last_route: "_Route | None" = None
     lock: threading.Lock = field(default_factory=threading.Lock)
@@ -81,7 +85,7 @@ class Timeline:
     def __init__(self) -> None:
         self._origin_ns = clock()
         self._entries: list[_Entry] = []
-        self._models: dict[int, _Model] = {}
+        self._models: dict[Session, _Model] = {}
         self._lock = threading.Lock()
         self._this_thread = threading.local()
         self._thread_numbers = itertools.count()
@@ -108,33 +112,33 @@ class Timeline:
             # By identity, as a generator's span may end out of turn.
             _open_spans.set(tuple(each for each in _open_spans.get() if each is not opened))
 
-    def run(self, module: Any, /, **inputs: Any) -> list[Any]:
+    def run(self, module: object, /, **inputs: Any) -> list[Any]:
         """Runs a module from `create` once, noting each node's time. It returns what `get_output` would."""
         model = self._model(module)
         with model.lock:
             with self._entry(model.name) as entry:
-                module._feed(inputs)
+                model.session.set_inputs(inputs)
                 done = model.iterations.run(clock)
             route = model.last_route
             if route is None or not done.replayed:  # a replay repeats the last run's calls
                 fresh = _Route(model, done.recording.nodes, done.recording.output_sources)
                 route = model.last_route = model.routes.setdefault(tuple(fresh.nodes), fresh)
             entry.calls = _Calls(route, array("q", done.starts_ns), array("q", done.ends_ns), done.replayed)
-            # For get_output alone: the module records afresh before it times anything.
-            module._keep(replace(done.recording, outputs=done.outputs, originals=[]))
-            module._recorded_revision = -1
+            model.session.keep(replace(done.recording, outputs=done.outputs, originals=[]), replayable=False)
         return list(done.outputs)
 
-    def _model(self, module: Any) -> _Model:
-        if not hasattr(module, "_program"):
+    def _model(self, module: object) -> _Model:
+        # Spans alone need no TVM.
+        from debugexec._measure.iterations import Iterations
+        from debugexec._session.session import session_of
+
+        if (session := session_of(module)) is None:
             raise InputError(f"run takes a module from graph_executor.create(), not {type(module).__name__}.")
         with self._lock:
-            if id(module) not in self._models:
-                from debugexec._measure.iterations import Iterations
-
+            if session not in self._models:
                 name = f"model {len(self._models) + 1}" if self._models else "model"
-                self._models[id(module)] = _Model(name, module, Iterations(module._program))
-            return self._models[id(module)]
+                self._models[session] = _Model(name, session, Iterations(session.program))
+            return self._models[session]
 
     def _ended(self) -> list[tuple[_Entry, int]]:
         return [(entry, entry.end_ns) for entry in list(self._entries) if entry.end_ns is not None]
@@ -216,8 +220,8 @@ def _write_nodes(writer: RunWriter, route: _Route, runs: list[_Calls]) -> None:
     from debugexec._build.costs.cost import node_cost
     from debugexec._measure import conditions
 
-    module = route.model.module
-    kernels = module._program.info.kernels if module._program.info else {}
+    session = route.model.session
+    kernels = session.program.info.kernels if session.program.info else {}
     writer.write_kernels(kernels)
     for node in route.nodes:
         flops, touched = node_cost(kernels[node.kernel], node.args) if node.kernel in kernels else (None, None)
@@ -228,5 +232,5 @@ def _write_nodes(writer: RunWriter, route: _Route, runs: list[_Calls]) -> None:
         for node, samples in zip(route.nodes, calls_us, strict=True)
     }
     writer.write_timing(Timing("graph", None, timed, end_to_end_method="see the timeline's spans, with --format trace"))
-    gathered = conditions.gather(module._program, module._provenance, "none")
+    gathered = conditions.gather(session.program, session.provenance, "none")
     writer.update(conditions=gathered, outputs=route.outputs, timed=True)
