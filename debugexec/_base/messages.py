@@ -9,7 +9,7 @@ from debugexec.errors import DebugExecWarning
 
 
 def warn(message: str) -> None:
-    """It points at the first caller outside debugexec, which is the line that the user can change."""
+    """Warns from the first caller outside debugexec, which is the line that the user can change."""
     frame, level = sys._getframe(), 1
     while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] in ("debugexec", "contextlib"):
         frame, level = frame.f_back, level + 1

@@ -23,7 +23,7 @@ def encode(value: Any) -> Any:
 
 
 def set_fields(record: Any) -> dict[str, Any]:
-    """Those that do not hold their default, which keeps a 10,000-node index small. It suits json's `default`."""
+    """The fields that differ from their defaults, which keeps a 10,000-node index small. For json's `default`."""
     defaults = _defaults(record.__class__)
     return {name: item for name, item in record.__dict__.items() if item != defaults[name]}
 
@@ -36,10 +36,6 @@ def decode(cls: type[T], value: Any) -> T:
 @functools.cache
 def _defaults(cls: Any) -> dict[str, Any]:
     return {field.name: field.default for field in dataclasses.fields(cls)}
-
-
-def _mismatch(expected: object, value: Any) -> ValueError:
-    return ValueError(f"expected {getattr(expected, '__name__', expected)}, found {repr(value)[:40]}")
 
 
 @functools.cache
@@ -62,7 +58,7 @@ def _decoder(hint: Any) -> _Decoder:
 
 
 def _refuse(expected: object, value: Any) -> Any:
-    raise _mismatch(expected, value)
+    raise ValueError(f"expected {getattr(expected, '__name__', expected)}, found {repr(value)[:40]}")
 
 
 def _exactly(kind: type, value: Any) -> Any:
@@ -88,7 +84,7 @@ def _tuple_decoder(hint: Any) -> _Decoder:
 
     def decode_tuple(value: Any) -> tuple[Any, ...]:
         if type(value) is not list:
-            raise _mismatch(list, value)
+            _refuse(list, value)
         return tuple(value) if plain.issuperset(map(type, value)) else tuple(map(item, value))
 
     return decode_tuple

@@ -41,18 +41,17 @@ class ProfileReport(Report):
     @property
     def calls(self) -> list[Metrics]:
         """One dict for each timed node, in order. The duration is its mean, and the percentages add up to 100."""
-        means = [(row.node, row.mean_us) for row in self._summary.timed]
         return [
             {
-                "Name": node.kernel,
-                _DURATION: Duration(mean_us),
-                "Percent": Percent(100 * mean_us / self.total_us if self.total_us else 0),
+                "Name": row.node.kernel,
+                _DURATION: Duration(row.mean_us),
+                "Percent": Percent(self._summary.share(row.mean_us)),
                 "Device": self._device,
                 "Count": Count(1),
-                "Argument Shapes": _argument_shapes(node),
-                **self._attributes(node),
+                "Argument Shapes": _argument_shapes(row.node),
+                **self._attributes(row.node),
             }
-            for node, mean_us in means
+            for row in self._summary.timed
         ]
 
     def _attributes(self, node: Node) -> dict[str, str]:

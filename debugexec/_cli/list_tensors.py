@@ -3,7 +3,7 @@ from pathlib import Path
 
 from debugexec._base.messages import warn
 from debugexec._dump.reader import open_dump, with_statistics
-from debugexec.report import _tensor_listing
+from debugexec.report._tensor_listing import detail, listing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,8 +20,4 @@ def run(args: argparse.Namespace) -> None:
     dump = open_dump(args.dump)
     if not dump.complete:
         warn(f"{dump.path} is incomplete: it has the nodes that ran before it was cut.")
-    print(
-        _tensor_listing.listing(with_statistics(dump))
-        if args.node is None
-        else _tensor_listing.detail(dump, dump.node(args.node))
-    )
+    print(listing(with_statistics(dump)) if args.node is None else detail(dump, dump.node(args.node)))

@@ -9,11 +9,7 @@ from debugexec.report._profile.view import GROUPINGS, SORTS
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "dump",
-        metavar="DUMP",
-        type=Path,
-        nargs="+",
-        help="a run, or a root for its latest; several are pooled",
+        "dump", metavar="DUMP", type=Path, nargs="+", help="a run, or a root for its latest; several are pooled"
     )
     output.add_output(parser, output.formats_of(report.Report))
     parser.add_argument("--by", choices=GROUPINGS, default="node", help="what a row is (default: node)")

@@ -1,8 +1,10 @@
 """Reading files of a folder that may have come from anyone."""
 
+import contextlib
 import json
 import math
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +23,19 @@ def damaged(path: Path, reason: object) -> DumpError:
     return DumpError(f"{path} is damaged: {reason}. Copy it again from its source, or profile the model again.")
 
 
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Reports an OSError as a file that cannot be read, and a ValueError as a damaged one."""
+    try:
+        yield
+    except OSError as error:
+        raise DumpError(f"Cannot read {path}: {error.strerror}.") from None
+    except ValueError as error:
+        raise damaged(path, error) from None
+
+
 def file_inside(folder: Path, relative: str) -> Path:
-    """An ordinary file under `folder`: a link or a ".." cannot lead out, and a pipe cannot block."""
+    """The path of an ordinary file under `folder`. A link or a ".." cannot lead out, and a pipe cannot block."""
     try:
         path = (folder / relative).resolve()
         inside, present = path.is_relative_to(folder.resolve()), path.is_file()
@@ -37,12 +50,10 @@ def file_inside(folder: Path, relative: str) -> Path:
 
 def read_bytes(folder: Path, name: str) -> bytes:
     path = file_inside(folder, name)
-    try:
+    with reading(path):
         if path.stat().st_size > layout.MAX_JSON_BYTES:
             raise damaged(path, f"it is over the limit of {layout.MAX_JSON_BYTES >> 20} MiB")
         return path.read_bytes()
-    except OSError as error:
-        raise DumpError(f"Cannot read {path}: {error.strerror}.") from None
 
 
 def _finite(text: str) -> float:
@@ -74,7 +85,7 @@ def read_json(folder: Path, name: str) -> Any:
 
 
 def read_array(folder: Path, name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """An .npy file, only if its header and its real size are both what the index says."""
+    """Reads an .npy file, after checking that its header and its size on disk are what the index says."""
     path = file_inside(folder, name)
     try:
         with path.open("rb") as file, warnings.catch_warnings():

@@ -18,6 +18,7 @@ SPANS = "spans.json"
 
 MAX_JSON_BYTES = 1 << 30
 MAX_DIMENSIONS = 32
+LONGEST_US = 1e15
 
 _RUN_FOLDER = re.compile(r"run-([0-9]{4,18})")
 

@@ -32,7 +32,7 @@ def open_dump(path: str | os.PathLike[str]) -> Dump:
 
 
 def with_statistics(dump: Dump) -> Dump:
-    """A classic dump records no statistics, so this reads each of its tensors, one at a time."""
+    """Adds the statistics that a classic dump lacks, by reading its tensors one at a time."""
 
     def measured(infos: tuple[TensorInfo, ...]) -> tuple[TensorInfo, ...]:
         return tuple(
@@ -53,7 +53,7 @@ def as_dump(source: DumpSource) -> Dump:
 
 def find_runs(path: Path) -> list[Path]:
     """The runs that `path` is or holds, oldest first. Classic files count only where there is no run of ours."""
-    try:
+    with files.reading(path):
         if not path.is_dir():
             what = "is a file; unpack it or give its folder" if path.exists() else "does not exist"
             raise DumpError(f"{path} {what}. A dump is the folder that `debugexec profile` or run() wrote.")
@@ -61,8 +61,6 @@ def find_runs(path: Path) -> list[Path]:
             return [path]
         runs = [folder for _, folder in layout.numbered_runs(path) if (folder / layout.RUN).exists()]
         runs = runs or importing.find_classic_dumps(path)
-    except OSError as error:
-        raise DumpError(f"Cannot read {path}: {error.strerror}.") from None
     if not runs:
         raise DumpError(f"{path} holds no dump. Give the folder that `debugexec profile` or run() wrote.")
     return runs
@@ -81,10 +79,8 @@ def _read_run(folder: Path) -> Dump:
     nodes = _read_nodes(folder)
     if run.complete and len(nodes) != document.get("node_count"):
         raise files.damaged(folder / layout.NODES, f"it lists {len(nodes)} of {document.get('node_count')} nodes")
-    try:
+    with files.reading(folder):
         _check_graph(run, nodes)
-    except ValueError as error:
-        raise files.damaged(folder, error) from None
     timed = run.timed or (folder / layout.TIMING).exists()
     return Dump(
         folder,
@@ -98,10 +94,8 @@ def _read_run(folder: Path) -> Dump:
 
 
 def _decode(kind: type[T], document: Any, path: Path) -> T:
-    try:
+    with files.reading(path):
         return records.decode(kind, document)
-    except ValueError as error:
-        raise files.damaged(path, error) from None
 
 
 def _read_optional(kind: type[T], folder: Path, name: str) -> T | None:
@@ -109,7 +103,7 @@ def _read_optional(kind: type[T], folder: Path, name: str) -> T | None:
 
 
 def _read_nodes(folder: Path) -> tuple[Node, ...]:
-    # What follows the last newline is a line that the writer did not live to finish.
+    # What follows the last newline is an unfinished line, left by a writer that was killed.
     lines = files.read_bytes(folder, layout.NODES).split(b"\n")[:-1]
     path = folder / layout.NODES
     with garbage.uncollected():
@@ -117,7 +111,7 @@ def _read_nodes(folder: Path) -> tuple[Node, ...]:
 
 
 def _check_graph(run: Run, nodes: Iterable[Node]) -> None:
-    """What every analysis relies on: sound shapes, and references that point backwards."""
+    """Checks what every analysis relies on: possible shapes, and references that point backwards."""
     output_counts: dict[int, int] = {}
 
     def check_references(args: Iterable[Argument]) -> None:

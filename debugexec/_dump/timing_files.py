@@ -10,8 +10,6 @@ from debugexec._dump import folder as files
 from debugexec._dump import layout
 from debugexec._types.timing import NodeTiming, Samples, Settings, Timing, TimingMode
 
-_LONGEST_US = 1e15
-
 
 @dataclass(frozen=True)
 class TimingIndex:
@@ -49,11 +47,11 @@ def flatten(timing: Timing) -> tuple[TimingIndex, list[Samples], list[Samples]]:
 
 
 def read(folder: Path) -> Timing:
-    try:
+    with files.reading(folder / layout.TIMING):
         index = records.decode(TimingIndex, files.read_json(folder, layout.TIMING))
         if min(index.repeat_counts + index.numbers, default=1) < 1 or min(index.call_counts, default=0) < 0:
             raise ValueError("a count is too small")
-        if not all(0 <= time < _LONGEST_US for time in index.end_to_end_us + index.pass_starts_us):
+        if not all(0 <= time < layout.LONGEST_US for time in index.end_to_end_us + index.pass_starts_us):
             raise ValueError("a time is out of range")
         repeats = _pieces(folder, layout.REPEATS, index.repeat_counts)
         calls = _pieces(folder, layout.CALLS, index.call_counts)
@@ -62,14 +60,12 @@ def read(folder: Path) -> Timing:
             node: NodeTiming(number, means, singles if len(singles) else None, device)
             for node, number, means, singles, device in columns
         }
-    except ValueError as error:
-        raise files.damaged(folder / layout.TIMING, error) from None
     return Timing(index.mode, index.settings, nodes, index.end_to_end_us, index.end_to_end_method, index.pass_starts_us)
 
 
 def _pieces(folder: Path, name: str, counts: tuple[int, ...]) -> list[Samples]:
     flat = files.read_array(folder, name, (sum(counts),), np.dtype(np.float64))
-    if flat.size and not 0 <= flat.min() <= flat.max() < _LONGEST_US:
+    if flat.size and not 0 <= flat.min() <= flat.max() < layout.LONGEST_US:
         raise files.damaged(folder / name, "a sample is not a time")
     ends = np.cumsum(counts).tolist()
     return [flat[end - count : end] for end, count in zip(ends, counts, strict=True)]

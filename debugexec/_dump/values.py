@@ -46,7 +46,7 @@ def real_chunks(array: NDArray[Any]) -> Iterator[NDArray[np.float64]]:
 
 
 def statistics(array: NDArray[Any], on_piece: Callable[[NDArray[Any]], None] | None = None) -> TensorStats:
-    """It reads the array from memory once: `on_piece` gets each piece, in order, while that is in cache."""
+    """The statistics, in one pass over memory: `on_piece` gets each piece, in order, while it is in cache."""
     flat, step = array.reshape(-1), _PIECE_BYTES // array.itemsize
     is_float, is_whole = flat.dtype.char in "fd", flat.dtype.kind in "iub"
     is_quick, low, high, total = is_float or is_whole, math.inf, -math.inf, 0.0

@@ -33,10 +33,10 @@ _to_json = json.JSONEncoder(
 
 
 class RunWriter:
-    """Claims a new folder under `root`, and remembers each file so that `remove` takes no other."""
+    """Claims a new folder under `root`, and remembers each file so that `remove` deletes only those."""
 
     def __init__(self, root: Path, run: Run, *, resumed_after: int | None = None) -> None:
-        """With `resumed_after`, a count of nodes, `root` is the folder of a run that another process began."""
+        """To continue a run that another process began, give its folder as `root` and its node count."""
         self.run = run
         self.node_count = resumed_after or 0
         self._written = {layout.RUN, layout.NODES}
@@ -194,7 +194,7 @@ _SPACE_ADVICE = "Free some space, choose another folder, or keep fewer tensors (
 
 
 def record_failure(folder: Path, failure: Failure) -> None:
-    """For a run whose own process died before it could say why."""
+    """Records the failure of a run whose own process died before it could."""
     document = files.read_json(folder, layout.RUN)
     if not document["complete"]:
         document["failure"] = failure

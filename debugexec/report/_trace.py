@@ -14,6 +14,7 @@ from debugexec._analysis.conditions import conditions_text
 from debugexec._analysis.profile.summary import Summary
 from debugexec._base import dtypes
 from debugexec._base.messages import counted
+from debugexec._dump.layout import LONGEST_US
 from debugexec._types.nodes import Node
 from debugexec._types.timing import Span
 from debugexec.errors import DumpError
@@ -62,7 +63,7 @@ def _from_spans(summary: Summary) -> tuple[list[Slice], list[Pass]]:
     spans, passes = [], []
 
     def bounds(span: Span) -> tuple[int, int]:
-        if not 0 <= span.start_us <= span.start_us + span.duration_us < 1e15:
+        if not 0 <= span.start_us <= span.start_us + span.duration_us < LONGEST_US:
             raise DumpError(f"{summary.dump.path} is damaged: the span {span.name!r} has an impossible time.")
         start = round(span.start_us * 1e3)
         return start, start + round(span.duration_us * 1e3)
@@ -110,11 +111,9 @@ def document(title: str, spans: Sequence[Slice], passes: Sequence[Pass], facts: 
         times = {"ts": _microseconds(each.start_ns), "dur": _microseconds(each.end_ns - each.start_ns)}
         events.append({"ph": "X", "name": each.name, "cat": each.category, **times, "tid": track, "args": each.args})
     for run in passes:
-        for time_ns, live in [
-            *zip(run.starts_ns, run.live_bytes, strict=True),
-            *((end, 0) for end in run.ends_ns[-1:]),
-        ]:
-            name = _MEMORY + (f" (thread {run.thread})" if run.thread else "")
+        name = _MEMORY + (f" (thread {run.thread})" if run.thread else "")
+        freed = [(end, 0) for end in run.ends_ns[-1:]]
+        for time_ns, live in [*zip(run.starts_ns, run.live_bytes, strict=True), *freed]:
             events.append({"ph": "C", "name": name, "ts": _microseconds(time_ns), "tid": 1, "args": {"bytes": live}})
     labels = [{"ph": "M", "name": "process_name", "tid": 1, "args": {"name": title}}]
     for (thread, lane), track in tracks.items():

@@ -32,8 +32,8 @@ _PRECISIONS = {
 }
 _NARROWER = Precision(2.0**-3, 0.25, 0.25)
 _EXACT = Precision(0, 0, 0)
-# A framework's own sigmoid or erf is off by about this much, however small the result. It computes narrower types in
-# float32 too, and a floor in their last place would hide all of a softmax.
+# A framework's own sigmoid or erf is off by about this much, however small the result. Narrower types get the same
+# floor, as frameworks compute them in float32, and one from their own precision would hide any error in a softmax.
 _LEAST_ATOL = 4 * _PRECISIONS["float32"].epsilon
 
 
@@ -126,14 +126,14 @@ def magnitude(array: Array) -> tuple[float, float]:
 
 
 def mismatches(actual: Array, expected: Array, limits: Limits) -> NDArray[np.bool_]:
-    """Flat: which elements disagree."""
+    """Which elements disagree, as a flat array."""
     with np.errstate(all="ignore"):
         pairs = zip(_chunks(actual), _chunks(expected), strict=True)
         return np.concatenate([np.zeros(0, bool), *(_Chunk(*pair, limits).wrong for pair in pairs)])
 
 
 def measure(actual: Array, expected: Array, limits: Limits, *, same_shape: bool = False) -> Errors:
-    """Unless `same_shape`, the two may differ by a reshape."""
+    """The errors of `actual`. Unless `same_shape`, the two may differ by a reshape."""
     if actual.size != expected.size or (same_shape and actual.shape != expected.shape):
         return Errors(expected.size, expected.size, shapes=(actual.shape, expected.shape))
     counts, sums = np.zeros(6, np.int64), np.zeros(4)

@@ -64,7 +64,7 @@ def _portion(summary: Summary, rows: list[NodeRow], noun: str) -> str:
 
 
 def _lasts(row: NodeRow, microseconds: float) -> bool:
-    """By the median, so that one slow call does not make a kernel hot."""
+    """Whether its median call takes that long, so that one slow call does not make a kernel hot."""
     return row.time is not None and row.time.p50_us >= microseconds
 
 
@@ -92,7 +92,7 @@ def _unscheduled(summary: Summary) -> Advice | None:
 
 
 def _flops_by_shape(node: Node) -> int:
-    """Of a float32 matmul or convolution that is known only by its name; 0 where the shapes are not such a kernel's."""
+    """The FLOPs of a float32 matmul or convolution known only by its name; 0 if the shapes do not fit one."""
     named = _CONTRACTION_NAME.match(node.kernel)
     shapes = [arg.shape for arg in node.args if arg.shape and arg.role != "output"]
     if not named or len(shapes) < 2 or [info.dtype for info in node.outputs] != ["float32"]:
@@ -159,7 +159,7 @@ def _vector_instructions(summary: Summary) -> Advice | None:
     portion = _portion(summary, rows, "matmul or convolution node")
     evidence = f"The target does not use this processor's {', '.join(unused)}, and {portion}."
     action = "Build with --target native, or with the -mcpu of the machine that will run the model."
-    # Twice the lanes at the least, so half the time at the least.
+    # They at least double the lanes, so at least half of the time is at stake.
     return Advice("vector-instructions", _time(rows) / 2, evidence, action)
 
 
@@ -197,7 +197,7 @@ def _outside_kernels(summary: Summary) -> Advice | None:
     gap, whole = summary.gap_us, summary.end_to_end
     if gap is None or whole is None or summary.timing is None:
         return None
-    # By the fastest run, so that slow ones are no evidence. Nodes timed alone are up to a fifth faster anyway.
+    # The fastest run is used, so that noise is no evidence. Nodes timed alone are up to a fifth faster anyway.
     least_gap = whole.min_us - sum(row.time.p50_us for row in summary.timed if row.time)
     least = 0.25 if summary.timing.mode == "graph" else 0.5
     if min(gap, least_gap) < max(least * whole.min_us, _SHORTEST_KERNEL_US):

@@ -11,7 +11,7 @@ from debugexec.errors import DumpError
 
 
 def merge_runs(dumps: Sequence[Dump]) -> Dump:
-    """Tensors and conditions are the last run's."""
+    """Pools the runs' samples. The tensors and conditions are the last run's."""
     latest = dumps[-1]
     if len(dumps) == 1:
         return latest

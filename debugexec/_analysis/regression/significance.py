@@ -1,4 +1,4 @@
-"""Whether B is slower than A. A process is the unit of evidence: its calls share its luck, however many they are."""
+"""Whether B is slower than A. Each process counts as one sample, as its calls are not independent."""
 
 import functools
 import math

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from debugexec._base import dtypes
+from debugexec._dump.layout import MAX_DIMENSIONS
 from debugexec.errors import InputError
 
 NOP = "__nop"
 COPY = "__copy"
-MAX_DIMENSIONS = 32
 MAX_TENSOR_BYTES = 1 << 42
 
 

@@ -18,13 +18,13 @@ from debugexec._dump.classic import graph_nodes, naming, params
 from debugexec._dump.classic.graph import ClassicGraph, parse_graph
 from debugexec._dump.classic.naming import GRAPH, TENSORS, TRACE
 from debugexec._dump.dump import Dump
+from debugexec._dump.layout import LONGEST_US
 from debugexec._types.nodes import TensorInfo
 from debugexec._types.run import Conditions, Failure, Run
 from debugexec._types.timing import NodeTiming, Timing, TimingMode
 from debugexec.errors import DumpError, InputError
 
 NO_END_TO_END = "not recorded in a classic dump"
-_LONGEST_US = 1e15
 Place = tuple[int, int]
 """A node's index and one of its outputs."""
 
@@ -50,8 +50,7 @@ def read_classic(folder: Path) -> Dump:
     graph = _read_graph(folder)
     has_tensors, has_trace = (folder / TENSORS).exists(), (folder / TRACE).exists()
     stored, running_s = _read_index(folder, graph) if has_tensors else ({}, {})
-    mode: TimingMode = "isolated"
-    times_us, mode = _read_trace(folder, graph) if has_trace else (_times_from_keys(graph, running_s), mode)
+    times_us, mode = _read_trace(folder, graph) if has_trace else _times_from_keys(graph, running_s)
 
     def info_at(index: int, output: int, name: str | None = None) -> TensorInfo:
         entry, param = graph.nodes[index].outputs[output], stored.get((index, output))
@@ -113,7 +112,7 @@ def _read_index(folder: Path, graph: ClassicGraph) -> tuple[dict[Place, params.P
         for entry in node.outputs:
             namesakes[node.name, entry.output].append(position)
     stored, running_s = {}, {}
-    # The file is in no order. Running times put namesakes in theirs; without any, the last overwrote the others.
+    # Nodes that share a name are told apart by their running times. If the keys have none, only the last was kept.
     for (name, output, stated, seconds), param in sorted(keys, key=lambda item: -(item[0][3] or 0)):
         candidates = namesakes[name, output]
         if not candidates or (stated is not None and stated not in candidates):
@@ -137,16 +136,16 @@ def _unpaired(path: Path, reason: str) -> DumpError:
     )
 
 
-def _times_from_keys(graph: ClassicGraph, running_s: Mapping[Place, float]) -> dict[int, float]:
-    """Before there was a trace, each key held the sum of the times so far, with a node's added once an output."""
+def _times_from_keys(graph: ClassicGraph, running_s: Mapping[Place, float]) -> tuple[dict[int, float], TimingMode]:
+    """The nodes' times from the oldest keys, which hold a running sum that adds a node's time for each output."""
     times: dict[int, float] = {}
     before: float | None = 0.0
     for index, node in enumerate(graph.nodes):
         now = running_s.get((index, 0))
-        if now is not None and before is not None and 0 <= (now - before) * 1e6 < _LONGEST_US:
+        if now is not None and before is not None and 0 <= (now - before) * 1e6 < LONGEST_US:
             times[index] = (now - before) * 1e6
         before = running_s.get((index, len(node.outputs) - 1))
-    return times
+    return times, "isolated"
 
 
 def _read_trace(folder: Path, graph: ClassicGraph) -> tuple[dict[int, float], TimingMode]:
@@ -173,7 +172,7 @@ def _spans(events: Sequence[Any]) -> list[tuple[Any, float]]:
     spans = []
     for begin, end in zip(events[::2], events[1::2], strict=True):
         duration = float(end["ts"] - begin["ts"])
-        if (begin["ph"], end["ph"], begin["name"]) != ("B", "E", end["name"]) or not 0 <= duration < _LONGEST_US:
+        if (begin["ph"], end["ph"], begin["name"]) != ("B", "E", end["name"]) or not 0 <= duration < LONGEST_US:
             raise ValueError
         spans.append((begin["name"], duration))
     return spans
@@ -187,12 +186,7 @@ def _identity(folder: Path) -> tuple[int, int]:
 def _load_tensor(folder: Path, identity: tuple[int, int] | None, info: TensorInfo) -> NDArray[Any]:
     assert isinstance(info, _StoredTensor)
     path = files.file_inside(folder, TENSORS)
-    try:
-        with path.open("rb") as file:
-            if _identity(folder) != identity:
-                raise DumpError(f"{path} has been written again since the dump was opened. Open it again.")
-            return params.read_values(file, params.Param(TENSORS, info.shape, info.dtype, info.offset))
-    except OSError as error:
-        raise DumpError(f"Cannot read {path}: {error.strerror}.") from None
-    except ValueError as error:
-        raise files.damaged(path, error) from None
+    with files.reading(path), path.open("rb") as file:
+        if _identity(folder) != identity:
+            raise DumpError(f"{path} has been written again since the dump was opened. Open it again.")
+        return params.read_values(file, params.Param(TENSORS, info.shape, info.dtype, info.offset))

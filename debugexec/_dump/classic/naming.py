@@ -56,7 +56,7 @@ def dumped_graph(graph: ClassicGraph) -> dict[str, Any]:
 
 
 def executable_graph(document: dict[str, Any]) -> dict[str, Any]:
-    """The reverse. A name does not say which output of which namesake was read, so it is the nearest one's first.
+    """Undoes `dumped_graph`. An input is only a name, so it is taken as output 0 of the latest node of that name.
 
     Whatever is malformed is passed on, for the graph's parser to name.
     """

@@ -20,12 +20,8 @@ TENSOR_HEADER = struct.Struct("<QQiiiBBH")
 
 SIZED_CODES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
 _FLOAT8 = ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
-NAMED_CODES = dict(
-    enumerate(
-        ("bool", *(f"float8_{kind}" for kind in _FLOAT8), "float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn"),
-        6,
-    )
-)
+_NAMED = ("bool", *(f"float8_{kind}" for kind in _FLOAT8), "float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn")
+NAMED_CODES = dict(enumerate(_NAMED, start=6))
 CLASSIC_CODES = {6: "float8_e4m3fn", 7: "float8_e5m2"}
 
 
@@ -94,7 +90,7 @@ def list_header(names: Sequence[str], reserved: int = 0) -> bytes:
 
 
 def classic_tensor_header(shape: Sequence[int], dtype: str) -> tuple[bytes, int]:
-    """With the bytes that must follow it. Classic TVM counts a byte at least for each element."""
+    """A tensor's header, and how many bytes must follow it. Classic TVM counts at least a byte an element."""
     code, bits = classic_dtype(dtype) or (1, 8)
     nbytes = math.prod(shape) * ((bits + 7) // 8)
     header = TENSOR_HEADER.pack(TENSOR_MAGIC, 0, 1, 0, len(shape), code, bits, 1)

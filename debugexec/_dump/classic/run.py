@@ -51,7 +51,7 @@ class ClassicRun:
         return [of(source) for source in self._sources]
 
     def tensors(self) -> Iterator[ClassicTensor]:
-        """Those whose values are to be had, in the graph's order."""
+        """The tensors whose values can be read, in the graph's order."""
         for index, (node, source) in enumerate(zip(self.graph.nodes, self._sources, strict=True)):
             for output, info in enumerate(source.outputs if isinstance(source, Node) else [source]):
                 key = naming.tensor_key(node.name, index, output)
@@ -94,10 +94,7 @@ def _sources_of(dump: Dump) -> list[Node | TensorInfo]:
         as_relay_numbers = sorted(given, key=_weight_number)
         for names in (as_relay_numbers, sorted(given, key=lambda name: first_use.get(name, 1 << 62))):
             if all(gap < first_use.get(name, 1 << 62) for gap, name in zip(gaps, names, strict=True)):
-                placed: dict[int, Node | TensorInfo] = {
-                    **ran,
-                    **{g: given[n] for g, n in zip(gaps, names, strict=True)},
-                }
+                placed = ran | {gap: given[name] for gap, name in zip(gaps, names, strict=True)}
                 return [placed[index] for index in sorted(placed)]
     return [*given.values(), *dump.nodes]
 

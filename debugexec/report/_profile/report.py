@@ -1,4 +1,4 @@
-"""The public face of a report."""
+"""`summarize`, and the `Report` that it returns."""
 
 from collections.abc import Sequence
 from dataclasses import replace
