@@ -1,10 +1,10 @@
 """Which nodes of two builds do the same work, so that their times can be compared."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from debugexec._analysis.matching import kernel_stem, layer_names, pair_by_key, shapes
+from debugexec._analysis.matching import KERNEL_KEYS, LAYER_KEYS, NodeKey, layer_names, pair_by_key, shapes
 from debugexec._types.nodes import Node
 
 
@@ -33,25 +33,23 @@ def match(nodes_a: Sequence[Node], nodes_b: Sequence[Node]) -> Matching:
                 for position in positions:
                     del side[position]
 
-    take(_by_key(unmatched, "layers", lambda _, node: node.layers and (node.layers, kernel_stem(node))))
-    take(_by_key(unmatched, "layers", lambda _, node: node.layers))
+    for key in LAYER_KEYS:
+        take(_by_key(unmatched, "layers", key))
     take(_by_shared_layers(unmatched))
     # If the builds share layer names, a node that its layers did not match has no partner, whatever its kernel's name.
     shared = layer_names(nodes_a) & layer_names(nodes_b)
 
-    def unless_named(key: Callable[[int, Node], Hashable]) -> Callable[[int, Node], Hashable]:
+    def unless_named(key: NodeKey) -> NodeKey:
         return lambda position, node: None if shared and node.layers else key(position, node)
 
-    # TVM numbers its kernels, so one more in a build renames those after it: order goes before a bare name.
-    take(_by_key(unmatched, "name", unless_named(lambda _, node: (node.name, shapes(node)))))
-    take(_by_key(unmatched, "order", unless_named(lambda _, node: (kernel_stem(node), shapes(node)))))
-    take(_by_key(unmatched, "name", unless_named(lambda _, node: node.name)))
+    for how, key in KERNEL_KEYS:
+        take(_by_key(unmatched, how, unless_named(key)))
     if len(nodes_a) == len(nodes_b):
         take(_by_key(unmatched, "order", unless_named(lambda position, node: (position, shapes(node)))))
     return Matching(sorted(units, key=lambda unit: unit.b), list(unmatched[0]), list(unmatched[1]))
 
 
-def _by_key(unmatched: Sequence[dict[int, Node]], how: str, key: Callable[[int, Node], Hashable]) -> list[Unit]:
+def _by_key(unmatched: Sequence[dict[int, Node]], how: str, key: NodeKey) -> list[Unit]:
     keyed = ([(key(position, node), position) for position, node in nodes.items()] for nodes in unmatched)
     return [Unit((a,), (b,), how) for a, b in pair_by_key(*keyed)]
 
