@@ -1,6 +1,5 @@
 """A sheet as Markdown, for a pull request."""
 
-import html
 import re
 from collections.abc import Sequence
 
@@ -26,4 +25,5 @@ def _bullets(lines: Sequence[str]) -> str:
 
 
 def _escape(text: str) -> str:
-    return html.escape(_SPECIAL.sub(r"\\\g<0>", printable(text)), quote=False)
+    escaped = _SPECIAL.sub(lambda match: "\\" + match[0], printable(text))
+    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")

@@ -1,15 +1,14 @@
 """What a result says to people, as plain text that no format has escaped yet."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 Columns = dict[str, list[str]]
 """Each header with its cells."""
 ADVICE_TITLE = "Advice, by the time at stake:"
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(NamedTuple):
     columns: Columns
     text_columns: Collection[str]
     """The headers of those that hold names, which are left-aligned and may be clipped."""
@@ -26,8 +25,7 @@ class Table:
         return {header: list(map(escape, cells)) for header, cells in self.columns.items()}
 
 
-@dataclass(frozen=True)
-class Sheet:
+class Sheet(NamedTuple):
     """The fields are in the order in which they are shown."""
 
     verdicts: Sequence[str] = ()

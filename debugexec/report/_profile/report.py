@@ -1,7 +1,6 @@
 """`summarize`, and the `Report` that it returns."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -78,7 +77,7 @@ class Report(Result):
 
     def _repr_html_(self) -> str:
         sheet = prose.sheet(self._summary, rows_table(self._summary, self._view, True, _DEFAULT_ROWS))
-        return notebook.render(replace(sheet, advice=()))
+        return notebook.render(sheet._replace(advice=()))
 
 
 def summarize(
