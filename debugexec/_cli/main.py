@@ -1,4 +1,4 @@
-"""Picks the command, and turns expected errors into a message and an exit status."""
+"""Picks the command, and turns errors into a message and an exit status."""
 
 import argparse
 import contextlib
@@ -6,10 +6,11 @@ import importlib
 import io
 import os
 import sys
+import traceback
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
+from debugexec._base.messages import cause
 from debugexec._process.logs import VERBOSE_VARIABLE
 from debugexec._version import VERSION
 from debugexec.errors import DebugExecError, DebugExecWarning, DeviceError, KernelError
@@ -29,7 +30,7 @@ COMMANDS = {
     "opperf": "benchmark single operators",
 }
 _MODULES = {"tensors": "list_tensors"}
-BAD_INPUT, CRASHED, INTERRUPTED = 2, 3, 130
+BAD_INPUT, CRASHED, INTERNAL_ERROR, INTERRUPTED = 2, 3, 4, 130
 
 
 def make_parser(commands: Sequence[str]) -> argparse.ArgumentParser:
@@ -37,7 +38,8 @@ def make_parser(commands: Sequence[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="debugexec",
         description="A per-node debugger and profiler for models compiled with Apache TVM.",
-        epilog="Exit status: 0 fine, 1 a finding, 2 bad usage or input, 3 the model crashed or the device was lost.",
+        epilog="Exit status: 0 fine, 1 a finding, 2 bad usage or input, 3 the model crashed or the device was lost, "
+        "4 debugexec itself failed.",
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"debugexec {VERSION}")
@@ -55,22 +57,23 @@ def make_parser(commands: Sequence[str]) -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    args = make_parser(words[:1]).parse_args(words)
-    if args.verbose:
-        os.environ[VERBOSE_VARIABLE] = "1"
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    verbose = "-v" in words or "--verbose" in words  # for a failure before they are parsed
     try:
+        args = make_parser(words[:1]).parse_args(words)
+        if verbose := args.verbose:
+            os.environ[VERBOSE_VARIABLE] = "1"
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
         with warnings.catch_warnings():
-            warnings.simplefilter("always" if args.verbose else "ignore")
+            warnings.simplefilter("always" if verbose else "ignore")
             warnings.simplefilter("default", DebugExecWarning)
-            warnings.showwarning = _show_warning
+            warnings.showwarning = lambda message, *_, **__: _say("note", message)
             status = args.run(args) or 0
         sys.stdout.flush()
         return status
     except DebugExecError as error:
-        if args.verbose:
-            sys.excepthook(type(error), error, error.__traceback__)
+        if verbose:
+            traceback.print_exc()
         _say("error", error)
         return CRASHED if isinstance(error, (KernelError, DeviceError)) else BAD_INPUT
     except MemoryError:
@@ -82,20 +85,22 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as under `| head`
         _discard_stdout()
         return 0
-    except OSError as error:  # such as a full disk behind stdout; Python's own status of 1 would read as a finding
+    except OSError as error:  # such as a full disk behind stdout
         _say("error", f"{error.strerror or error}" + (f": {error.filename}." if error.filename else "."))
         _discard_stdout()
         return BAD_INPUT
+    except Exception as error:  # Python's own status of 1 would read as a finding
+        if verbose:
+            traceback.print_exc()
+        advice = f"Please report this bug in debugexec {VERSION} to its maintainers, with the output of --verbose."
+        _say("internal error", f"{type(error).__name__}: {cause(error).rstrip('.')}. {advice}")
+        return INTERNAL_ERROR
 
 
 def _discard_stdout() -> None:
-    """Or the buffer's last flush, at exit, fails again."""
+    """Sends stdout nowhere, so that flushing its buffer at exit does not fail again."""
     with contextlib.suppress(OSError):
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    _say("note", message)
 
 
 def _say(kind: str, message: object) -> None:

@@ -64,7 +64,8 @@ def run(args: argparse.Namespace) -> None:
     method = Method(args.dtype, args.backward, args.profiler, args.warmup, args.runs)
     setup = Setup(method, args.device, args.target, args.schedule, remote_options.remote_spec(args))
     suite = Suite(_selection.cases(names, _changes(args)), setup)
-    _check_writable(args.output)
+    if args.output:
+        _check_writable(args.output)
     try:
         suite.run(args.timeout)
     finally:
@@ -103,7 +104,7 @@ def _changes(args: argparse.Namespace) -> dict[str, Any]:
     return changes
 
 
-def _shape(text: str) -> Any:
+def _shape(text: str) -> object:
     """Shapes joined by + are a list of tensors."""
     shapes = [parse_shape(part) for part in text.split("+")]
     if any(isinstance(size, str) for shape in shapes for size in shape):
@@ -111,19 +112,20 @@ def _shape(text: str) -> Any:
     return shapes if len(shapes) > 1 else shapes[0]
 
 
-def _attribute(text: str) -> Any:
+def _attribute(text: str) -> object:
     try:
         return ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
     except (ValueError, SyntaxError):
         return text
 
 
-def _check_writable(path: Path | None) -> None:
-    """Before minutes of measuring."""
-    if path is not None:
-        nearest = next(each for each in (path, *path.absolute().parents) if os.path.exists(each))  # noqa: PTH110
-        if nearest.is_dir() == (nearest is path) or not os.access(nearest, os.W_OK):
-            raise InputError(f"Cannot write {path}. Choose a file in a folder that you may write to.")
+def _check_writable(path: Path) -> None:
+    """Refuses an output file that cannot be written, before minutes are spent on measuring."""
+    nearest = next(each for each in (path, *path.absolute().parents) if os.path.exists(each))  # noqa: PTH110
+    is_a_folder = nearest is path and nearest.is_dir()
+    is_inside_a_file = nearest is not path and not nearest.is_dir()
+    if is_a_folder or is_inside_a_file or not os.access(nearest, os.W_OK):
+        raise InputError(f"Cannot write {path}. Choose a file in a folder that you may write to.")
 
 
 def _emit_or_print(result: OperatorReport, args: argparse.Namespace) -> None:

@@ -1,24 +1,88 @@
-"""The script that `supervise` starts. Its arguments are the descriptors of the job and of the heartbeat."""
-
-import sys
-
-if __name__ == "__main__":
-    sys.path.pop(0)  # this folder's modules must not shadow others
+"""The child's side of a `Worker`: it runs the job, which may `reply` to its parent and take the `next_order`."""
 
 import contextlib
 import ctypes
+import functools
 import mmap
 import os
 import pickle
 import signal
+import sys
 import threading
 import traceback
 import warnings
-from typing import Any
+from multiprocessing.connection import Connection
+from typing import Any, Literal, NoReturn
+
+from debugexec._process import logs, progress
+from debugexec.errors import DebugExecError, DebugExecWarning
+
+Kind = Literal["reply", "warning", "error"]
 
 _PR_SET_PDEATHSIG = 1
-# A traceback may hold remote tensors, and freeing one waits for its server.
-_never_freed: list[BaseException] = []
+_channel: Connection
+_sending = threading.RLock()
+
+
+class ChildError(RuntimeError):
+    """A child raised something that debugexec did not expect. The message is its traceback."""
+
+
+def reply(message: object) -> None:
+    _send("reply", message)
+
+
+def next_order() -> Any:
+    """Waits for what the parent sends next. Once the parent has no more to send, the process ends here."""
+    progress.beat("waiting for work", expected_s=None)
+    try:
+        order = _channel.recv_bytes()
+    except (EOFError, OSError):
+        _exit()
+    return pickle.loads(order)
+
+
+def main(channel: int, board: int, needs_torch: bool) -> NoReturn:
+    global _channel
+    _channel = Connection(channel)
+    _die_with_parent()
+    _separate_output()
+    progress.attach(mmap.mmap(board, progress.BOARD_BYTES))
+    if not needs_torch:
+        sys.modules["torch"] = None  # type: ignore[assignment]
+    warnings.simplefilter("always")
+    warnings.showwarning = _show_warning
+    try:
+        function, args = pickle.loads(_channel.recv_bytes())
+        reply(function(*args))
+    except (Exception, KeyboardInterrupt) as error:
+        is_expected = isinstance(error, (DebugExecError, KeyboardInterrupt, MemoryError))
+        _send("error", error if is_expected else ChildError(traceback.format_exc()))
+        _exit()  # while the traceback, which may hold remote tensors, is still alive
+    _exit()
+
+
+def _exit() -> NoReturn:
+    """Ends the process without running destructors, which would wait for a remote device that may be frozen."""
+    with contextlib.suppress(OSError):
+        sys.stderr.flush()
+    os._exit(0)
+
+
+def _send(kind: Kind, content: object) -> None:
+    data = pickle.dumps((kind, content))
+    with _sending, contextlib.suppress(OSError):  # the parent has stopped listening
+        _channel.send_bytes(data)
+
+
+def _show_warning(message: Warning | str, category: type[Warning], *_: object, **__: object) -> None:
+    if category is DebugExecWarning or logs.is_verbose():
+        _send_warning_once(str(message))
+
+
+@functools.cache
+def _send_warning_once(text: str) -> None:
+    _send("warning", text)
 
 
 def _die_with_parent() -> None:
@@ -31,58 +95,9 @@ def _die_with_parent() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-def _separate_output(verbose: bool) -> None:
+def _separate_output() -> None:
     """Python's stderr stays the user's. What native code prints never mixes with a result on stdout."""
     sys.stdout = sys.stderr = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")
-    if not verbose:
+    if not logs.is_verbose():
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     os.dup2(2, 1)
-
-
-def _transportable(error: BaseException) -> BaseException:
-    from debugexec.errors import DebugExecError
-
-    if isinstance(error, (DebugExecError, KeyboardInterrupt, MemoryError)):
-        return error
-    return RuntimeError("".join(traceback.format_exception(error)))
-
-
-def main() -> None:
-    _die_with_parent()
-    with os.fdopen(int(sys.argv[1]), "r+b") as mail:
-        sys.path[:], needs_torch = pickle.load(mail)
-        if not needs_torch:
-            sys.modules["torch"] = None  # type: ignore[assignment]
-        from debugexec._process import logs, progress
-        from debugexec.errors import DebugExecWarning
-
-        _separate_output(logs.is_verbose())
-        progress.attach(mmap.mmap(int(sys.argv[2]), progress.BOARD_BYTES))
-        result: Any = None
-        error = None
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            try:
-                function, args = pickle.load(mail)
-                result = function(*args)
-            except BaseException as raised:
-                _never_freed.append(raised)
-                error = _transportable(raised)
-        wanted = (item for item in caught if item.category is DebugExecWarning or logs.is_verbose())
-        mail.seek(0)
-        pickle.dump(
-            (
-                result,
-                error,
-                [(text, DebugExecWarning) for text in dict.fromkeys(str(w.message) for w in wanted)],
-            ),
-            mail,
-        )
-    with contextlib.suppress(OSError):
-        sys.stderr.flush()
-    # Destructors would talk to a remote device that may be frozen.
-    os._exit(0)
-
-
-if __name__ == "__main__":
-    main()

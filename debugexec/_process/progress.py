@@ -9,31 +9,37 @@ import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from debugexec._types.nodes import Node
 
+if TYPE_CHECKING:
+    from tqdm import tqdm
+
 T = TypeVar("T")
 
+# The board is memory shared with the parent: a count of the beats, and then the latest, pickled.
 BOARD_BYTES = 1 << 17
-_FOLDER_OFFSET = 1 << 16
-_REMOTE_OFFSET = 3 << 15
-# A count that rises with every beat, and the length of what follows.
-_HEADER = struct.Struct("QI")
+_COUNT = struct.Struct("Q")
 
 _board: mmap.mmap | None = None
-_count = 0
+_posted: dict[str, object] = {}
 _open_ended_s: float | None = None
 _lock = threading.Lock()
 
 
+class Loading(str):
+    """An activity during which a crash is the library file's fault."""
+
+
 @dataclass(frozen=True)
 class Heartbeat:
-    count: int
-    activity: str
-    node: Node | None
-    expected_s: float | None
+    activity: str = "starting"
+    node: Node | None = None
+    expected_s: float | None = None
     """How long this step should take beyond the timeout; None where no deadline applies."""
+    run: str | None = None
+    is_remote: bool = False
 
 
 def attach(board: mmap.mmap) -> None:
@@ -42,15 +48,10 @@ def attach(board: mmap.mmap) -> None:
 
 
 def beat(activity: str, node: Node | None = None, expected_s: float | None = 0.0) -> None:
-    """Call it before anything that could crash or hang. `activity` completes "while ..."."""
+    """Announces a step. Call it before anything that could crash or hang. `activity` completes "while ..."."""
     if _board is not None:
-        brief = node and (
-            node.index,
-            node.name[:500],
-            node.kernel[:500],
-            tuple(n[:200] for n in node.layers[:64]),
-        )
-        _post(0, (activity, brief, _open_ended_s if expected_s is None else expected_s))
+        brief = node and (node.index, node.name[:500], node.kernel[:500], tuple(n[:200] for n in node.layers[:64]))
+        _post(activity=activity, node=brief, expected_s=_open_ended_s if expected_s is None else expected_s)
 
 
 @contextlib.contextmanager
@@ -66,59 +67,43 @@ def bounded(activity: str, expected_s: float) -> Iterator[None]:
 
 
 def note_run(folder: Path | None) -> None:
-    """The run in which a crash is to be recorded."""
-    if _board is not None:
-        _post(_FOLDER_OFFSET, folder and str(folder))
+    """Names the run in which a crash is to be recorded."""
+    _post(run=folder and str(folder))
 
 
 def note_remote() -> None:
-    """From here on, a hang is a remote device's."""
+    """From here on, a hang is blamed on the remote device."""
+    _post(is_remote=True)
+
+
+def _post(**changes: object) -> None:
     if _board is not None:
-        _post(_REMOTE_OFFSET, True)
-
-
-def _post(offset: int, message: Any) -> None:
-    global _count
-    assert _board is not None
-    data = pickle.dumps(message)
-    with _lock:
-        _count += 1
-        _board[offset : offset + _HEADER.size + len(data)] = _HEADER.pack(_count, len(data)) + data
+        with _lock:
+            _posted.update(changes)
+            data = _COUNT.pack(beat_count(_board) + 1) + pickle.dumps(_posted)
+            _board[: len(data)] = data
 
 
 def beat_count(board: mmap.mmap) -> int:
-    return int(_HEADER.unpack_from(board)[0])
-
-
-def _read(board: mmap.mmap, offset: int) -> Any:
-    start = offset + _HEADER.size
-    try:
-        return pickle.loads(board[start : start + _HEADER.unpack_from(board, offset)[1]])
-    except Exception:  # nothing posted yet, or caught in the middle of a write
-        return None
+    return int(_COUNT.unpack_from(board)[0])
 
 
 def last_beat(board: mmap.mmap) -> Heartbeat:
-    activity, brief, expected_s = _read(board, 0) or ("starting", None, None)
-    return Heartbeat(beat_count(board), activity, brief and Node(*brief), expected_s)
+    try:
+        fields = pickle.loads(board[_COUNT.size :])
+    except Exception:  # nothing posted yet, or caught in the middle of a write
+        return Heartbeat()
+    brief = fields.pop("node", None)
+    return Heartbeat(**fields, node=brief and Node(*brief))
 
 
-def last_run(board: mmap.mmap) -> Path | None:
-    folder = _read(board, _FOLDER_OFFSET)
-    return Path(folder) if folder else None
-
-
-def is_remote(board: mmap.mmap) -> bool:
-    return bool(_read(board, _REMOTE_OFFSET))
-
-
-def bar(description: str, total: int | None, unit: str, **style: Any) -> Any:
+def bar(description: str, total: int | None, unit: str, **style: Any) -> "tqdm[NoReturn]":
     """Shown only on a terminal, and only once the work has taken a second."""
     return _bar_class()(desc=description, total=total, unit=unit, delay=1, leave=False, disable=None, **style)
 
 
 @functools.cache
-def _bar_class() -> Any:
+def _bar_class() -> "type[tqdm[NoReturn]]":
     from tqdm import tqdm
 
     # tqdm's own lock is shared with forked processes, and one that is killed would hold it for ever.

@@ -8,24 +8,27 @@ import signal
 import subprocess
 import sys
 import tempfile
-import threading
 import time
-import warnings
 from collections.abc import Callable, Mapping, Sequence
+from multiprocessing import connection
 from pathlib import Path
 from typing import Any, TypeVar
 
+from debugexec._base.messages import warn
 from debugexec._dump.writer import record_failure
 from debugexec._process import progress
+from debugexec._process.child import Kind
 from debugexec._types.run import Failure
 from debugexec.errors import DebugExecError, DeviceError, InputError, KernelError
 
 T = TypeVar("T")
+W = TypeVar("W", bound="Worker")
 
 DEFAULT_TIMEOUT_S = 60.0
-LOADING = "loading the library"
+LOADING = progress.Loading("loading the library")
 _POLL_S = 0.2
-GRACE_S = 2.0
+_GRACE_S = 2.0
+_START = "import sys; sys.path[:] = sys.argv[1:]; from debugexec._process import child; child.main{}"
 _CAUSES = {
     "SIGSEGV": "Likely an index out of range, as in a gather or an embedding lookup: check the integer inputs.",
     "SIGBUS": "Likely an index out of range, or a library file that is cut short.",
@@ -36,98 +39,156 @@ _CAUSES = {
 }
 
 
+class Worker:
+    """`function(*args)` in a new process, for use in a `with` block. They, and all messages, must pickle.
+
+    `timeout` is for each step that the child announces with `progress.beat`. TVM imports torch wherever it
+    finds it, which takes seconds, so the child hides torch unless it `needs_torch`.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., object],
+        *args: object,
+        timeout: float | None = DEFAULT_TIMEOUT_S,
+        environment: Mapping[str, str] | None = None,
+        needs_torch: bool = False,
+    ) -> None:
+        self._timeout = timeout
+        self._message: tuple[Kind, Any] | None = None
+        self._warnings: list[str] = []
+        self._beats, self._last_beat_at = -1, 0.0
+        self._channel, far_end = connection.Pipe()
+        # The file has no name, so not even SIGKILL leaves it behind.
+        with far_end, tempfile.TemporaryFile() as board:
+            board.truncate(progress.BOARD_BYTES)
+            self._board = mmap.mmap(board.fileno(), progress.BOARD_BYTES)
+            descriptors = (far_end.fileno(), board.fileno())
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _START.format((*descriptors, needs_torch)), *sys.path],
+                stdin=subprocess.PIPE,
+                pass_fds=descriptors,
+                env={**os.environ, **(environment or {})},
+            )
+        self.send((function, args))
+
+    def send(self, order: object) -> None:
+        """Gives the child its `next_order`."""
+        with contextlib.suppress(OSError):  # `receive` tells how it ended
+            self._channel.send_bytes(pickle.dumps(order))
+
+    def receive(self) -> Any:
+        """The child's next `reply`, the last being the function's result. Raises its error, crash or hang."""
+        while self._message is None:
+            ready([self])
+        (kind, content), self._message = self._message, None
+        if kind == "error":
+            raise content
+        return content
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+    def __enter__(self: W) -> W:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        """Lets the child finish its step, ends it, and repeats its warnings."""
+        self._channel.close()
+        try:
+            if kind is None or issubclass(kind, DebugExecError):
+                # A stock RPC server stops serving if its client dies inside a message.
+                while not self._exits_within(_POLL_S) and not self._is_hung():
+                    pass
+            else:  # a terminal sends Ctrl-C to the child too, which then closes its dump
+                self._exits_within(_GRACE_S)
+        finally:
+            with self._process, self._board:
+                self.kill()
+        for text in self._warnings:
+            warn(text)
+
+    def _read(self) -> None:
+        try:
+            kind, content = pickle.loads(self._channel.recv_bytes())
+        except (EOFError, OSError):
+            self._exits_within(_GRACE_S)
+            self.kill()
+            kind, content = "error", self._explain_death()
+        if kind == "warning":
+            self._warnings.append(content)
+        else:
+            self._message = kind, content
+
+    def _check_health(self) -> None:
+        # A process that the child started can hold the channel open after the child's end.
+        if (self._process.poll() is not None or self._is_hung()) and not self._channel.poll():
+            self._message = "error", self._explain_death()
+
+    def _exits_within(self, seconds: float) -> bool:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(seconds)
+        return self._process.returncode is not None
+
+    def _is_hung(self) -> bool:
+        expected_s = progress.last_beat(self._board).expected_s
+        if (beats := progress.beat_count(self._board)) != self._beats:
+            self._beats, self._last_beat_at = beats, time.monotonic()
+        if not self._timeout or expected_s is None:
+            return False
+        return time.monotonic() - self._last_beat_at > self._timeout + 3 * expected_s
+
+    def _explain_death(self) -> DebugExecError:
+        """The error for a child that crashed, or that hangs and is killed here. It is recorded in its run too."""
+        status = self._process.poll()
+        self.kill()
+        beat = progress.last_beat(self._board)
+        where = f"in {beat.node.describe()}" if beat.node else f"while {beat.activity}"
+        is_frozen = status is None and beat.is_remote
+        if is_frozen:
+            message = (
+                f"The device gave no answer for {self._timeout:g} s {where}. Its server is frozen or cut off, "
+                "or a kernel never ends: restart the server. If it is only slow, raise --timeout."
+            )
+        elif status is None:
+            message = (
+                f"No progress for {self._timeout:g} s {where}. Likely an endless loop, or a device that does not "
+                "answer; if it is only slow, raise --timeout."
+            )
+        else:
+            name = next((each.name for each in signal.Signals if each == -status), f"exit status {status}")
+            if isinstance(beat.activity, progress.Loading) and name != "SIGKILL":
+                return InputError(
+                    f"Loading the library crashed ({name}). It is damaged, or not for this TVM: build it again."
+                )
+            message = f"The run crashed ({name}) {where}. {_CAUSES.get(name, '')}".strip()
+        if beat.run:
+            with contextlib.suppress(DebugExecError):
+                record_failure(Path(beat.run), Failure(message, beat.node))
+            message += f" What ran before is kept in {beat.run}."
+        return (DeviceError if is_frozen else KernelError)(message, beat.node)
+
+
+def ready(workers: Sequence[W]) -> list[W]:
+    """Waits until `receive` would return or raise at once for some of the workers, and returns those."""
+    while not (found := [worker for worker in workers if worker._message]):
+        readable = connection.wait([worker._channel for worker in workers], _POLL_S)
+        for worker in workers:
+            if worker._channel in readable:
+                worker._read()
+            if worker._message is None:
+                worker._check_health()
+    return found
+
+
 def supervise(
     function: Callable[..., T],
-    *args: Any,
+    *args: object,
     timeout: float | None = DEFAULT_TIMEOUT_S,
     environment: Mapping[str, str] | None = None,
     needs_torch: bool = False,
-    shared: Sequence[int] = (),
-    stop: threading.Event | None = None,
 ) -> T:
-    """`function(*args)` in a new process. Both, and the result, must pickle.
-
-    `timeout` is for each step that the child announces with `progress.beat`. Its errors and warnings
-    are raised here. TVM imports torch wherever it finds it, which takes seconds, so the child hides
-    torch unless it `needs_torch`. It inherits the `shared` descriptors, and setting `stop` kills it.
-    """
-    # The files have no names, so not even SIGKILL leaves them behind.
-    with tempfile.TemporaryFile() as mail, tempfile.TemporaryFile() as board_file:
-        pickle.dump((sys.path, needs_torch), mail)
-        pickle.dump((function, args), mail)
-        mail.seek(0)
-        board_file.truncate(progress.BOARD_BYTES)
-        with mmap.mmap(board_file.fileno(), progress.BOARD_BYTES) as board:
-            descriptors = (mail.fileno(), board_file.fileno())
-            script = Path(__file__).with_name("child.py")
-            child = subprocess.Popen(
-                [sys.executable, str(script), *map(str, descriptors)],
-                stdin=subprocess.PIPE,
-                pass_fds=(*descriptors, *shared),
-                env={**os.environ, **(environment or {})},
-            )
-            try:
-                hung = _watch(child, board, timeout, stop)
-            except KeyboardInterrupt:
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    child.wait(GRACE_S)  # a terminal sent it the signal too, and it is closing its dump
-                raise
-            finally:
-                child.kill()
-                child.communicate()
-            if hung or child.returncode:
-                raise _death(board, None if hung else child.returncode, timeout)
-        mail.seek(0)
-        result, error, warned = pickle.load(mail)
-    for message, category in warned:
-        warnings.warn(message, category, stacklevel=2)
-    if error is not None:
-        raise error
-    return result  # type: ignore[no-any-return]
-
-
-def _watch(
-    child: "subprocess.Popen[bytes]", board: mmap.mmap, timeout: float | None, stop: threading.Event | None
-) -> bool:
-    """Whether a step outlived its deadline."""
-    seen, since = -1, 0.0
-    while True:
-        if stop and stop.is_set():
-            child.kill()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            child.wait(_POLL_S)
-            return False
-        if (count := progress.beat_count(board)) != seen:
-            seen, since = count, time.monotonic()
-        elif timeout and (waited := time.monotonic() - since) > timeout:
-            beat = progress.last_beat(board)
-            if beat.count == seen and beat.expected_s is not None and waited > timeout + 3 * beat.expected_s:
-                return True
-
-
-def _death(board: mmap.mmap, status: int | None, timeout: float | None) -> DebugExecError:
-    beat, folder = progress.last_beat(board), progress.last_run(board)
-    where = f"in {beat.node.describe()}" if beat.node else f"while {beat.activity}"
-    is_frozen = status is None and progress.is_remote(board)
-    if is_frozen:
-        message = (
-            f"The device gave no answer for {timeout:g} s {where}. Its server is frozen or cut off, or a kernel "
-            "never ends: restart the server. If it is only slow, raise --timeout."
-        )
-    elif status is None:
-        message = (
-            f"No progress for {timeout:g} s {where}. Likely an endless loop, or a device that does not answer; "
-            "if it is only slow, raise --timeout."
-        )
-    else:
-        name = next((each.name for each in signal.Signals if each == -status), f"exit status {status}")
-        if beat.activity == LOADING and name != "SIGKILL":
-            return InputError(
-                f"Loading the library crashed ({name}). It is damaged, or not for this TVM: build it again."
-            )
-        message = f"The run crashed ({name}) {where}. {_CAUSES.get(name, '')}".strip()
-    if folder:
-        with contextlib.suppress(DebugExecError):
-            record_failure(folder, Failure(message, beat.node))
-        message += f" What ran before is kept in {folder}."
-    return (DeviceError if is_frozen else KernelError)(message, beat.node)
+    """The result of `function(*args)` in a `Worker`."""
+    with Worker(function, *args, timeout=timeout, environment=environment, needs_torch=needs_torch) as worker:
+        return worker.receive()

@@ -1,23 +1,16 @@
 """Many operators in one child process, which is started again when one of them takes it down."""
 
-import contextlib
-import os
-import pickle
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import IO, TYPE_CHECKING, Any
+from typing import Any
 
-from debugexec._process import progress
-from debugexec._process.supervisor import supervise
+from debugexec._process import child, progress
+from debugexec._process.supervisor import Worker
 from debugexec._runtime.remote import connection
 from debugexec._runtime.remote.connection import RemoteSpec
 from debugexec.errors import DebugExecError, DeviceError, InputError, KernelError
 from debugexec.opperf import _results
 from debugexec.opperf._results import Method, Result
-
-if TYPE_CHECKING:
-    from debugexec.opperf._bench import Bench
 
 
 @dataclass(frozen=True)
@@ -26,9 +19,6 @@ class Case:
     """A name, or "FILE.py:NAME"."""
     category: str | None
     inputs: Mapping[str, Any]
-
-    def failed(self, error: BaseException) -> Result:
-        return replace(Result.start(self.op.rpartition(":")[2], self.category, self.inputs), error=str(error))
 
 
 @dataclass(frozen=True)
@@ -52,63 +42,42 @@ class Suite:
 
     def run(self, timeout: float | None) -> None:
         while len(self.results) < len(self.cases):
-            with tempfile.TemporaryFile() as log:
-                death = None
+            with Worker(_serve, self.setup, timeout=timeout) as worker:
+                conditions = worker.receive()  # no operator is to blame for a failure so far
+                self.conditions = self.conditions or conditions
                 try:
-                    job = self.cases, len(self.results), self.setup, log.fileno()
-                    supervise(_run_here, *job, timeout=timeout, shared=[log.fileno()])
-                except (KernelError, DeviceError) as error:
-                    death = error
-                finally:
-                    has_started = self._collect(log)
-            if death and not has_started:  # no operator is to blame
-                raise death
-            if death and len(self.results) < len(self.cases):
-                self._add(death)
+                    self._run_remaining(worker)
+                except (KernelError, DeviceError) as death:
+                    self._add(death)
 
     def document(self) -> dict[str, Any]:
         return _results.document(self.conditions, self.results, complete=len(self.results) == len(self.cases))
 
-    def _collect(self, log: IO[bytes]) -> bool:
-        entries = _entries(log)
-        conditions = next(entries, None)
-        self.conditions = self.conditions or conditions or {}
-        for outcome in entries:
-            self._add(outcome)
-        return conditions is not None
+    def _run_remaining(self, worker: Worker) -> None:
+        with progress.bar("opperf", len(self.cases), "op", initial=len(self.results)) as bar:
+            for case in self.cases[len(self.results) :]:
+                bar.set_postfix_str(case.op, refresh=False)
+                worker.send(case)
+                self._add(worker.receive())
+                bar.update()
 
     def _add(self, outcome: Result | DebugExecError) -> None:
         if isinstance(outcome, DebugExecError):
             self.errors.append(outcome)
-            outcome = self.cases[len(self.results)].failed(outcome)
+            case = self.cases[len(self.results)]
+            outcome = replace(Result.start(case.op.rpartition(":")[2], case.category, case.inputs), error=str(outcome))
         self.results.append(outcome)
 
 
-def _entries(log: IO[bytes]) -> Iterator[Any]:
-    log.seek(0)
-    with contextlib.suppress(EOFError, pickle.UnpicklingError):  # the last may be cut short
-        while True:
-            yield pickle.load(log)
-
-
-def _run_here(cases: Sequence[Case], start: int, setup: Setup, descriptor: int) -> None:
-    """Logs the conditions, and then an outcome for each case."""
-    with os.fdopen(descriptor, "wb", buffering=0) as log, connection.reporting_loss():
-        bench = _bench(setup)
-        log.write(pickle.dumps(bench.conditions))
-        with progress.bar("opperf", len(cases), "op", initial=start) as bar:
-            for case in cases[start:]:
-                bar.set_postfix_str(case.op, refresh=False)
-                log.write(pickle.dumps(_outcome(bench, case)))
-                bar.update()
-
-
-def _bench(setup: Setup) -> "Bench":
+@connection.reporting_loss()
+def _serve(setup: Setup) -> None:
+    """Replies with the conditions, and then with the result or the error of each case that it is sent."""
     from debugexec._build.build import require_current_tvm
 
     require_current_tvm()
     from debugexec.opperf import _placement
     from debugexec.opperf._bench import Bench
+    from debugexec.opperf._modules import lookup
 
     session = None
     if setup.remote:
@@ -116,16 +85,12 @@ def _bench(setup: Setup) -> "Bench":
         session = connection.connect(setup.remote)
         progress.note_remote()
     device, target = _placement.choose(setup.device, setup.target, session)
-    return Bench(device, setup.method, target=target, schedule=setup.schedule)
-
-
-def _outcome(bench: "Bench", case: Case) -> Result | DebugExecError:
-    """A lost device is raised: it takes a new connection."""
-    from debugexec.opperf._modules import lookup as _operators
-
-    try:
-        progress.beat("loading the operator")
-        operator = _operators.from_file(case.op) if ":" in case.op else _operators.resolve(case.op)
-        return bench.measure(operator, case.inputs)
-    except (InputError, KernelError) as error:
-        return error
+    bench = Bench(device, setup.method, target=target, schedule=setup.schedule)
+    child.reply(bench.conditions)
+    for case in iter(child.next_order, None):
+        try:
+            progress.beat("loading the operator")
+            operator = lookup.from_file(case.op) if ":" in case.op else lookup.resolve(case.op)
+            child.reply(bench.measure(operator, case.inputs))
+        except (InputError, KernelError) as error:  # not a lost device, which takes a new process and connection
+            child.reply(error)

@@ -6,6 +6,7 @@ import sys
 import time
 
 import pytest
+from support import child_jobs
 from support.cli import cli
 from support.rpc import rpc_server  # noqa: F401
 
@@ -169,3 +170,9 @@ def test_a_file_that_exits_costs_only_its_row(code, status, tmp_path):
     (tmp_path / "own.py").write_text(code)
     result = cli("opperf", "--ops", f"{tmp_path}/own.py:leaves,exp", "--shape", "x=8x8", *QUICK, status=status)
     assert "1 of 2 inputs failed" in result.err and "SystemExit" in result.err
+
+
+def test_a_bug_of_ours_is_no_operators_error(monkeypatch):
+    child_jobs.plant(monkeypatch, "from debugexec.opperf._bench import Bench; Bench.measure = None")
+    done = cli("opperf", "--ops", "exp", "--shape", "x=8x8", *QUICK, status=4)
+    assert "TypeError" in done.err and not done.out

@@ -1,39 +1,35 @@
 """One pair of a comparison: a fresh process for each build, the two taking turns on the device.
 
-A machine's speed wanders from one second to the next. Turns of some milliseconds give both the same weather.
+A machine's speed wanders from one second to the next. Turns of a few milliseconds spread that evenly over both.
 """
 
 import contextlib
 import itertools
 import math
-import os
-import socket
 import sys
-import threading
 import time
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from debugexec._analysis.regression.evidence import ProcessTimes
 from debugexec._base import dtypes
 from debugexec._measure.plan import TimingPlan
-from debugexec._process import progress
-from debugexec._process.supervisor import supervise
+from debugexec._process import child, progress
+from debugexec._process.supervisor import Worker
 from debugexec._runtime.remote import connection
 from debugexec._runtime.remote.connection import RemoteSpec
 from debugexec._session.model_source import ModelSource
 from debugexec._types.timing import Settings, Timing, TimingMode
-from debugexec.errors import DebugExecError, DeviceError, KernelError
+from debugexec.errors import DebugExecError, DeviceError
 
 if TYPE_CHECKING:
     from debugexec._runtime.program import Program, Recording
 
 _TURN_US = 4000
-_CALLS_A_TURN = (3, 1000)
+_LEAST_CALLS, _MOST_CALLS = 3, 1000  # in a turn
 
 
 @dataclass(frozen=True)
@@ -49,100 +45,76 @@ class Side:
     remote: RemoteSpec | None
 
 
-class Pairs:
-    """Processes start lean, without TVM's compiler and ml_dtypes, which are most of its import time.
+class _FailedWhileLean(DebugExecError):
+    """The process may only have lacked a module. If it is anything else, a full process will meet it again."""
 
-    A few models need them: some operators are Python functions of the compiler. Those fail lean, and start again.
+
+class Pairs:
+    """Runs pairs in lean processes: without TVM's compiler and ml_dtypes, which are most of its import time.
+
+    Some operators are Python functions of the compiler. A model that has one fails, and gets full processes instead.
     """
 
     def __init__(self) -> None:
         self._lean = True
 
     def run(self, sides: Sequence[Side]) -> list[ProcessTimes]:
-        """In the order given."""
-        if sides[0].remote:  # a server has one session at a time
-            found = [_supervised(side, None, self._lean) for side in sides]
-        else:
-            found = _together(sides, self._lean)
-        if None in found and self._lean:
+        """The times of each side, in the order given."""
+        groups = [[side] for side in sides] if sides[0].remote else [sides]  # a server has one session at a time
+        try:
+            return [times for group in groups for times in _take_turns(group, self._lean)]
+        except _FailedWhileLean:
             self._lean = False
             return self.run(sides)
-        if None in found:
-            raise KernelError("A process of the comparison ended before its first turn. Run it again.")
-        return [times for times in found if times]
 
 
-def _supervised(
-    side: Side, channel: int | None, lean: bool, stop: threading.Event | None = None
-) -> ProcessTimes | None:
-    # Timing a remote kernel takes the compiler.
-    environment = {"TVM_USE_RUNTIME_LIB": "1"} if lean and not side.remote else None
-    shared = () if channel is None else (channel,)
-    try:
-        return supervise(
-            _time_here, side, channel, lean, timeout=side.timeout, environment=environment, shared=shared, stop=stop
-        )
-    except DebugExecError as error:
-        error.args = (f"{side.label}: {error}",)
-        raise
+class _SideWorker(Worker):
+    def __init__(self, side: Side, lean: bool) -> None:
+        # Timing a remote kernel takes the compiler.
+        environment = {"TVM_USE_RUNTIME_LIB": "1"} if lean and not side.remote else None
+        super().__init__(_time_here, side, lean, timeout=side.timeout, environment=environment)
+        self._label = side.label
 
-
-def _together(sides: Sequence[Side], lean: bool) -> list[ProcessTimes | None]:
-    """A byte to a process starts its turn, and a byte from it says that it is ready for one."""
-    stop = threading.Event()
-
-    def attend(side: Side, channel: socket.socket) -> ProcessTimes | None:
-        with channel:  # its closing tells that the process has ended
-            return _supervised(side, channel.fileno(), lean, stop)
-
-    with ThreadPoolExecutor(len(sides)) as pool:
+    def receive(self) -> Any:
         try:
-            with contextlib.ExitStack() as stack:
-                ours, theirs = zip(*(socket.socketpair() for _ in sides), strict=True)
-                channels = [stack.enter_context(channel) for channel in ours]
-                outcomes = [pool.submit(attend, side, channel) for side, channel in zip(sides, theirs, strict=True)]
-                with contextlib.suppress(ConnectionError):
-                    _give_turns(channels, len(sides) * sides[0].seconds)
-            return [outcome.result() for outcome in outcomes]
-        finally:
-            stop.set()
+            return super().receive()
+        except DebugExecError as error:
+            error.args = (f"{self._label}: {error}",)
+            raise
 
 
-def _give_turns(channels: list[socket.socket], seconds: float) -> None:
-    if not all(channel.recv(1) for channel in channels):
-        return
-    deadline = time.monotonic() + seconds
-    for order in itertools.cycle((channels, channels[::-1])):
-        if not all(channel.send(b".") and channel.recv(1) for channel in order) or time.monotonic() > deadline:
-            return
+def _take_turns(sides: Sequence[Side], lean: bool) -> list[ProcessTimes]:
+    """A process replies whenever it is ready for a turn. It is sent the turn's length, or None to ask for its times."""
+    remote, seconds = sides[0].remote, sides[0].seconds
+    with contextlib.ExitStack() as stack:
+        workers = [stack.enter_context(_SideWorker(side, lean)) for side in sides]
+        for worker in workers:
+            worker.receive()
+        deadline = time.monotonic() + len(sides) * seconds
+        for order in itertools.cycle((workers, workers[::-1])):
+            for worker in order:
+                worker.send(seconds * 1e6 if remote else _TURN_US)
+                worker.receive()
+            if remote or time.monotonic() > deadline:
+                break
+        for worker in workers:
+            worker.send(None)
+        return [worker.receive() for worker in workers]
 
 
-def _turns(channel: int | None) -> Iterator[None]:
-    if channel is None:
-        yield
-        return
-    with contextlib.suppress(ConnectionError):
-        while True:
-            progress.beat("waiting for its turn", expected_s=None)
-            if not (os.write(channel, b".") and os.read(channel, 1)):
-                return
-            yield
-
-
-def _time_here(side: Side, channel: int | None, lean: bool) -> ProcessTimes | None:
-    """None if it had no turn, or failed while lean."""
+def _time_here(side: Side, lean: bool) -> ProcessTimes:
     if lean:
         sys.modules.setdefault("ml_dtypes", None)  # type: ignore[arg-type]
     try:
-        with connection.reporting_loss():
-            return _time(side, channel)
+        return _time(side)
     except Exception as error:
         if lean and not isinstance(error, DeviceError):
-            return None
+            raise _FailedWhileLean from error
         raise
 
 
-def _time(side: Side, channel: int | None) -> ProcessTimes | None:
+@connection.reporting_loss()
+def _time(side: Side) -> ProcessTimes:
     from debugexec._measure import timing
     from debugexec._session.session import Session
 
@@ -154,12 +126,13 @@ def _time(side: Side, channel: int | None) -> ProcessTimes | None:
     plan.mode_on(is_local_cpu=program.is_local_cpu)
     recording = session.record()
     pass_us, turns = recording.first_run_us, []
-    for _ in _turns(channel):
-        turn_us = side.seconds * 1e6 if channel is None else _TURN_US
-        number = min(max(math.ceil(turn_us / max(pass_us, 1)), _CALLS_A_TURN[0]), _CALLS_A_TURN[1])
+    child.reply(None)
+    for turn_us in iter(child.next_order, None):
+        number = min(max(math.ceil(turn_us / max(pass_us, 1)), _LEAST_CALLS), _MOST_CALLS)
         turns.append(timing.measure(program, recording, replace(plan, settings=replace(plan.settings, number=number))))
         pass_us = sum(float(node.repeats_us[0]) for node in turns[-1].nodes.values())
-    return _summarise(program, recording, turns, side.remote) if turns else None
+        child.reply(None)
+    return _summarise(program, recording, turns, side.remote)
 
 
 def _summarise(

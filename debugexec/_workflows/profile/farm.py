@@ -5,17 +5,15 @@ what has been measured, and imports no TVM.
 """
 
 import contextlib
-import threading
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator
-from multiprocessing.connection import Pipe, wait
 from pathlib import Path
 from typing import Any
 
 from debugexec._base.messages import counted, warn
 from debugexec._dump.writer import RunWriter
 from debugexec._process import progress
-from debugexec._process.supervisor import GRACE_S, supervise
+from debugexec._process.supervisor import Worker, ready
 from debugexec._types.timing import NodeTiming, Timing
 from debugexec._workflows.profile import farm_worker
 from debugexec._workflows.profile.farm_worker import Assignment, Capture, Captured, Order, TimeNode, TimeWholeModel
@@ -23,7 +21,7 @@ from debugexec.errors import DeviceError, DumpError, KernelError
 
 MAX_JOBS = 64
 # A kernel that has taken this many devices down is not tried on the rest.
-_LOSSES_A_NODE = 2
+_MOST_LOSSES_PER_NODE = 2
 _SPARE_ATTEMPTS = 2
 
 
@@ -32,6 +30,7 @@ def profile(assignment: Assignment, jobs: int, timeout: float | None) -> Path:
     with _Farm(assignment, jobs, timeout) as farm:
         ((_, captured),) = farm.carry_out([Capture()])
         _time(farm, captured)
+    farm.warn_of_shortfalls()
     return Path(captured.folder)
 
 
@@ -64,121 +63,82 @@ def _time(farm: "_Farm", captured: Captured) -> None:
         raise
 
 
-class _Worker:
-    """`channel` reaches its end only once `error` is known."""
+class _DeviceWorker(Worker):
+    label: str | None = None
+    order: Order | None = None
+    is_idle = False
 
-    def __init__(self, assignment: Assignment, timeout: float | None) -> None:
-        self.label: str | None = None
-        self.is_idle = False
-        self.order: Order | None = None
-        self.error: BaseException = DeviceError("Its process ended.")
-        self.stop = threading.Event()
-        self.channel, far_end = Pipe()
-
-        def watch() -> None:
-            with far_end:
-                try:
-                    shared = far_end.fileno()
-                    supervise(farm_worker.work, assignment, shared, timeout=timeout, shared=[shared], stop=self.stop)
-                except BaseException as error:
-                    self.error = error
-
-        self.thread = threading.Thread(target=watch, daemon=True)
-        self.thread.start()
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if self.label is None:  # it has no work to finish, and may wait long for a device
+            self.kill()
+        super().__exit__(kind)
 
 
-class _Farm:
+class _Farm(contextlib.ExitStack):
     def __init__(self, assignment: Assignment, jobs: int, timeout: float | None) -> None:
+        super().__init__()
         self._assignment, self._jobs, self._timeout = assignment, jobs, timeout
-        self._workers = [_Worker(assignment, timeout) for _ in range(jobs)]
+        self._workers = [self._start() for _ in range(jobs)]
         self._waiting: deque[Order] = deque()
         self._losses: list[tuple[str, DeviceError]] = []
-        self._losses_by_node: Counter[int | None] = Counter()
         self._refusal: DeviceError | None = None
         self._labels: set[str] = set()
 
     def carry_out(self, orders: list[Order]) -> Iterator[tuple[Order, Any]]:
-        """Each order with its answer, as they come."""
+        """Shares the orders among the devices, and yields each with its answer as that arrives."""
         self._waiting.extend(orders)
         while self._waiting or any(worker.order for worker in self._workers):
             if not self._workers:
-                raise self._exhausted()
+                raise self._no_device_left()
             self._hand_out()
-            ready = wait([worker.channel for worker in self._workers])
-            for worker in [each for each in self._workers if each.channel in ready]:
+            for worker in ready(self._workers):
                 try:
-                    message = worker.channel.recv()
-                except (EOFError, OSError):
-                    self._replace(worker)
+                    message = worker.receive()
+                except DeviceError as error:
+                    self._replace(worker, error)
                     continue
                 if worker.label is None:
                     worker.label = message
                     self._labels.add(message)
+                    worker.send(self._assignment)
                     continue
                 order, worker.order, worker.is_idle = worker.order, None, True
                 if order:
                     yield order, message
 
+    def _start(self) -> _DeviceWorker:
+        return self.enter_context(_DeviceWorker(farm_worker.work, self._assignment.remote, timeout=self._timeout))
+
     def _hand_out(self) -> None:
         for worker in self._workers:
             if worker.is_idle and self._waiting:
                 worker.is_idle, worker.order = False, self._waiting.popleft()
-                with contextlib.suppress(OSError):  # its end is found by reading
-                    worker.channel.send(worker.order)
+                worker.send(worker.order)
 
-    def _replace(self, worker: _Worker) -> None:
+    def _replace(self, worker: _DeviceWorker, error: DeviceError) -> None:
         self._workers.remove(worker)
-        worker.channel.close()
-        error = worker.error
-        if not isinstance(error, DeviceError):
-            raise error
         if worker.label is None:
             self._refusal = error
             return
-        node = getattr(error, "node", None)
-        culprit = node and node.index
         self._losses.append((worker.label, error))
-        self._losses_by_node[culprit] += 1
-        if node and self._losses_by_node[culprit] == _LOSSES_A_NODE:
-            raise KernelError(
-                f"{_LOSSES_A_NODE} devices were lost in the same kernel, so it likely crashes or hangs. "
-                f"{self._last_loss()}",
-                node,
-            )
+        culprits = [lost.node and lost.node.index for _, lost in self._losses]
+        if error.node and culprits.count(error.node.index) == _MOST_LOSSES_PER_NODE:
+            reason = f"{_MOST_LOSSES_PER_NODE} devices were lost in the same kernel, so it likely crashes or hangs."
+            raise KernelError(f"{reason} {worker.label}: {error}", error.node)
         if worker.order:
             self._waiting.appendleft(worker.order)
-        if self._assignment.remote.tracker and self._losses_by_node[None] < self._jobs + _SPARE_ATTEMPTS:
-            self._workers.append(_Worker(self._assignment, self._timeout))
+        if self._assignment.remote.tracker and culprits.count(None) < self._jobs + _SPARE_ATTEMPTS:
+            self._workers.append(self._start())
 
-    def _last_loss(self) -> str:
-        return "{}: {}".format(*self._losses[-1])
-
-    def _exhausted(self) -> DeviceError:
+    def _no_device_left(self) -> DeviceError:
         if not self._losses:
             assert self._refusal
             return self._refusal
+        label, error = self._losses[-1]
         others = " The tracker had no other device." if self._refusal else ""
-        return DeviceError(self._last_loss() + others, getattr(self._losses[-1][1], "node", None))
+        return DeviceError(f"{label}: {error}{others}", error.node)
 
-    def __enter__(self) -> "_Farm":
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        # A stock server stops serving if its client dies inside a message, so whoever has one ends its step.
-        for worker in self._workers:
-            if worker.label is None and not worker.channel.poll():
-                worker.stop.set()
-            worker.channel.close()
-        try:
-            for worker in self._workers:
-                worker.thread.join(GRACE_S if kind is KeyboardInterrupt else None)
-        finally:
-            for worker in self._workers:
-                worker.stop.set()
-        if kind is None:
-            self._tell_shortfalls()
-
-    def _tell_shortfalls(self) -> None:
+    def warn_of_shortfalls(self) -> None:
         for label, error in self._losses:
             warn(f"Another device took over from {label}: {error}")
         if len(self._labels) < self._jobs:

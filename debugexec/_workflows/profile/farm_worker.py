@@ -1,16 +1,14 @@
 """One device of a farm, in a supervised process of its own, carrying out the coordinator's orders."""
 
-import contextlib
 import functools
 from dataclasses import dataclass, replace
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from debugexec._base.messages import cause
 from debugexec._dump.writer import RunWriter
 from debugexec._measure.plan import Selection, TimingPlan
-from debugexec._process import progress
+from debugexec._process import child, progress
 from debugexec._runtime.remote import connection
 from debugexec._runtime.remote.connection import RemoteSpec
 from debugexec._session.model_source import ModelSource
@@ -71,40 +69,34 @@ Order = Capture | TimeNode | TimeWholeModel
 def abandon(writer: RunWriter, error: BaseException, kept: str) -> None:
     """Records why the run stopped, and makes the error say where it is. `kept` comes before "kept in"."""
     reason = str(error) if isinstance(error, DebugExecError) else f"The run was stopped: {cause(error)}."
-    writer.abandon(Failure(reason, getattr(error, "node", None)))
+    writer.abandon(Failure(reason, error.node if isinstance(error, (DeviceError, KernelError)) else None))
     if isinstance(error, (DeviceError, KernelError)):
         error.args = (f"{error} {kept} kept in {writer.folder}.",)
 
 
-def work(assignment: Assignment, descriptor: int) -> None:
-    """Sends the device's label once connected, None once loaded, and then an answer to each order."""
-    with Connection(descriptor) as channel, contextlib.suppress(EOFError, ConnectionError):
-        progress.beat("waiting for a device", expected_s=None)  # connecting has its own deadline
-        session = connection.connect(assignment.remote)
-        channel.send(connection.label(session))
-        with connection.reporting_loss():
-            device, answer = _Device(assignment, session), None
-            while True:
-                progress.beat("waiting for work", expected_s=None)
-                channel.send(answer)
-                answer = device.carry_out(channel.recv())
+@connection.reporting_loss()
+def work(remote: RemoteSpec) -> None:
+    """Replies with the device's label, with None once it has loaded its `Assignment`, and then to each `Order`."""
+    progress.beat("waiting for a device", expected_s=None)  # connecting has its own deadline
+    session = connection.connect(remote)
+    child.reply(connection.label(session))
+    device = _Device(child.next_order(), session)
+    child.reply(None)
+    while True:
+        child.reply(device.carry_out(child.next_order()))
 
 
 class _Device:
-    # Its destructors would wait for a server that may be frozen, and the process ends without them.
-    _never_freed: Any = None
-
     def __init__(self, assignment: Assignment, session: Any) -> None:
         from debugexec._session.session import Session
 
-        _Device._never_freed = self
         self._assignment, self._label = assignment, connection.label(session)
         self._session = Session.open(assignment.model, session)
         self._session.provenance = replace(self._session.provenance, remote=str(assignment.remote))
         self._session.read_inputs(assignment.inputs, assignment.model.options.input_shapes)
         self._program = self._session.program
 
-    def carry_out(self, order: Order) -> Any:
+    def carry_out(self, order: Order) -> object:
         from debugexec._measure import timing
 
         if isinstance(order, Capture):
