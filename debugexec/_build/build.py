@@ -1,34 +1,38 @@
 """Compiling a model into a stock executable and a description of it."""
 
-from __future__ import annotations
-
-import dataclasses
+import importlib
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
 from debugexec._base.messages import cause
-from debugexec._build.importers.onnx_model import import_onnx, model_sha256
+from debugexec._build.foreign_types import Executable, SourceModel, Target
+from debugexec._build.importers.formats import FORMATS
+from debugexec._build.importers.onnx_model import model_sha256
 from debugexec._build.importers.source import Imported
-from debugexec._build.importers.torch_program import import_program
-from debugexec._build.options import BuildOptions, OwnPass
+from debugexec._build.options import BuildOptions, Transform
 from debugexec._build.shapes import Shape
 from debugexec._build.targets import parse_target
 from debugexec._process import logs
 from debugexec._types.build_info import BuildInfo, fingerprint
-from debugexec.errors import DebugExecError, InputError
+from debugexec.errors import InputError
+
+# Files that people may take for a source model, unless an importer claims them.
+_MISTAKEN_SUFFIXES = {".pt", ".pth", ".so", ".tar", ".json", ".safetensors", ".tflite"}.difference(
+    *(each.suffixes for each in FORMATS)
+)
 
 
 def build(
-    model: Any,
-    target: Any = "llvm",
+    model: SourceModel,
+    target: Target | str = "llvm",
     *,
     input_shapes: Mapping[str, Sequence[int | str] | str] | None = None,
-    pipeline: Any = None,
+    pipeline: Transform | str | None = None,
     fuse: bool = True,
-    schedule: Any = None,
-) -> tuple[str, Any]:
+    schedule: Transform | str | None = None,
+) -> tuple[str, Executable]:
     """Compiles a model, and returns `(graph, lib)`: JSON text that describes it, and a stock TVM executable.
 
     Args:
@@ -44,33 +48,23 @@ def build(
     return info.to_json(), lib
 
 
-def compile_model(model: Any, options: BuildOptions) -> tuple[BuildInfo, Any]:
+def compile_model(model: SourceModel, options: BuildOptions) -> tuple[BuildInfo, Executable]:
     tvm = require_current_tvm()
-    from debugexec._build import pipelines, schedules, signature
+    from debugexec._build import pipelines, signature
     from debugexec._build.costs import kernels
     from debugexec._build.names.tracker import NameTracker
 
     target = parse_target("llvm" if options.target is None else options.target)
-    pipeline, schedule = (
-        each.transform if isinstance(each, OwnPass) else each for each in (options.pipeline, options.schedule)
-    )
-    if isinstance(schedule, str) and "cpu" not in target.keys:
-        raise InputError(f"The schedule {schedule!r} is for CPUs. Leave it out for {target.kind.name}.")
+    stages = pipelines.stages(options, target)
     path = model_path(model)
     imported = _import(path or model, options.input_shapes)
     names = NameTracker(imported)
-    try:
-        with names.watching(), logs.quiet():
-            lowered = pipelines.lower(
-                names.module, target, pipeline, options.fuse, schedule if callable(schedule) else None
-            )
-        if isinstance(schedule, str):
-            lowered = schedules.schedule_module(lowered, target, parallel=schedule == "parallel")
+    lowered = names.module
+    with names.watching(), logs.quiet():
+        for stage in stages:
+            lowered = stage.run(lowered, target)
+    with pipelines.cannot_compile(target):
         lib = tvm.relax.build(lowered, target, relax_pipeline=None)
-    except DebugExecError:
-        raise
-    except Exception as error:
-        raise InputError(f"TVM cannot compile the model for {target.kind.name}: {cause(error)}") from error
     functions = names.sites(lowered)
     described = kernels.describe_kernels(lowered)
     info = BuildInfo(
@@ -89,7 +83,7 @@ def compile_model(model: Any, options: BuildOptions) -> tuple[BuildInfo, Any]:
     return info, lib
 
 
-def require_current_tvm(feature: str = "debugexec.build") -> Any:
+def require_current_tvm(feature: str = "debugexec.build") -> ModuleType:
     try:
         import tvm
     except ImportError as error:
@@ -102,37 +96,28 @@ def require_current_tvm(feature: str = "debugexec.build") -> Any:
     return tvm
 
 
-def model_path(model: Any) -> Path | None:
+def model_path(model: SourceModel) -> Path | None:
     if not isinstance(model, (str, os.PathLike)):
         return None
     path = Path(model).absolute()
     if not path.is_file():
         raise InputError(f"There is no model file {os.fspath(model)!r}.")
-    if path.suffix.lower() in (".pt", ".pth", ".so", ".tar", ".json", ".safetensors", ".tflite"):
+    if path.suffix.lower() in _MISTAKEN_SUFFIXES:
         raise InputError(f"Cannot build {os.fspath(model)!r}. Give an ONNX file, or a .pt2 from torch.export.")
     return path
 
 
-def source_kind(model: Any) -> str | None:
-    """Which importer takes the model: "onnx", "torch" or "relax". It imports none of them."""
+def source_kind(model: SourceModel) -> str | None:
+    """The name of the model's format in FORMATS. It imports no importer."""
     if isinstance(model, (str, os.PathLike)):
-        return "torch" if Path(model).suffix.lower() == ".pt2" else "onnx"
-    kinds = {"ModelProto": "onnx", "ExportedProgram": "torch", "IRModule": "relax"}
-    return next((kinds[base.__name__] for base in type(model).__mro__ if base.__name__ in kinds), None)
+        return next((each for each in FORMATS if Path(model).suffix.lower() in each.suffixes), FORMATS[0]).name
+    classes = {base.__name__ for base in type(model).__mro__}
+    return next((each.name for each in FORMATS if classes.intersection(each.class_names)), None)
 
 
-def _import(model: Any, shapes: Mapping[str, Shape]) -> Imported:
-    from debugexec._build import signature
-
-    kind = source_kind(model)
-    if kind == "onnx":
-        return import_onnx(model, shapes)
-    if kind is None:
-        raise InputError(
-            f"Cannot build a {type(model).__name__}. Give an ONNX file or ModelProto, a .pt2 file or the "
-            "result of torch.export.export, or a Relax IRModule."
-        )
-    imported = import_program(model) if kind == "torch" else Imported(model.clone())
-    if not signature.entry_functions(imported.module):
-        raise InputError("The module has no public Relax function to run.")
-    return dataclasses.replace(imported, module=signature.bind_shapes(imported.module, shapes))
+def _import(model: SourceModel, shapes: Mapping[str, Shape]) -> Imported:
+    for each in FORMATS:
+        if each.name == source_kind(model):
+            return importlib.import_module(f"debugexec._build.importers.{each.importer}").import_model(model, shapes)
+    *others, last = (each.description for each in FORMATS)
+    raise InputError(f"Cannot build a {type(model).__name__}. Give {', '.join(others)}, or {last}.")

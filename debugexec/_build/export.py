@@ -1,21 +1,19 @@
 """Saving a build: the library, and its description beside it."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 import os
 import tempfile
 from pathlib import Path
-from typing import Any
 
 from debugexec._base.messages import cause
+from debugexec._build.foreign_types import Executable
 from debugexec._process import logs
 from debugexec._types.build_info import BuildInfo, file_sha256, path_beside
 from debugexec.errors import InputError
 
 
-def save(graph: str, lib: Any, path: str | os.PathLike[str], *, cc: str | None = None) -> Path:
+def save(graph: str, lib: Executable, path: str | os.PathLike[str], *, cc: str | None = None) -> Path:
     """Exports what `build` returned, and returns the description's path.
 
     For another processor, name its compiler as `cc`, or give a `.tar` path, which the device links itself.
@@ -39,7 +37,7 @@ def save(graph: str, lib: Any, path: str | os.PathLike[str], *, cc: str | None =
     return path_beside(library)
 
 
-def _export(lib: Any, path: Path, cc: str | None) -> None:
+def _export(lib: Executable, path: Path, cc: str | None) -> None:
     try:
         with logs.quiet():
             lib.export_library(str(path), **({"cc": cc} if cc and path.suffix != ".tar" else {}))

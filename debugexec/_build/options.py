@@ -5,10 +5,12 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from debugexec._base.messages import listing
+from debugexec._build.foreign_types import IRModule, Target
 from debugexec._build.shapes import Shape, normalise_shapes
 from debugexec.errors import InputError
 
 SCHEDULES = ("reorder", "parallel")
+Transform = Callable[[IRModule], IRModule]
 
 
 @dataclass(frozen=True)
@@ -16,15 +18,15 @@ class OwnPass:
     """A pass of the user's. A description records only its name."""
 
     name: str
-    transform: Callable[[Any], Any] | None = None
-    """From module to module; None where it was read from a description."""
+    transform: Transform | None = None
+    """None where it was read from a description."""
 
 
 @dataclass(frozen=True)
 class BuildOptions:
     """The keyword arguments of `build`. `of` makes one from what a user gave."""
 
-    target: Any = None
+    target: Target | str | None = None
     """Whatever `parse_target` takes. None is "llvm"."""
     input_shapes: Mapping[str, Shape] = field(default_factory=dict)
     pipeline: str | OwnPass | None = None

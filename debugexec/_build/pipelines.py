@@ -1,50 +1,80 @@
-"""Lowering a Relax module with TVM's pipelines or the user's."""
-
-from __future__ import annotations
+"""The stages that take an imported Relax module to the one that code generation reads."""
 
 import importlib
-from typing import Any
+from contextlib import AbstractContextManager
+from typing import Literal, NamedTuple
 
 import tvm
 from tvm import relax
-from tvm.relax import pipeline as stock
 
 from debugexec._base.messages import listing
+from debugexec._build.foreign_calls import reraised_as
+from debugexec._build.foreign_types import IRModule, Pass, Target
+from debugexec._build.options import BuildOptions, OwnPass, Transform
+from debugexec._build.schedules import schedule_module
+from debugexec._build.signature import relax_functions
 from debugexec.errors import InputError
 
+Role = Literal["relax pass", "legalization", "schedule", "pipeline"]
+_ROLES: dict[str, Role] = {"LegalizeOps": "legalization", "ApplyDefaultSchedule": "schedule"}
 _FUSION = ("FuseOps", "FuseTIR")
+_NOT_IN_PLAIN_COMPILE = (*_FUSION, "AnnotateTIROpPattern", "FoldConstant")
 
 
-def lower(module: Any, target: Any, pipeline: Any, fuse: bool, schedule: Any) -> Any:
-    """The module as code generation takes it. `schedule` is None or a callable from module to module."""
-    with target:
-        if pipeline is not None:
-            module = _apply(_named(pipeline) if isinstance(pipeline, str) else pipeline, module, "pipeline")
-            if schedule is not None:
-                module = _apply(schedule, module, "schedule")
-            return module if _is_lowered(module) else relax.get_pipeline("default")(module)
-        module = relax.transform.DecomposeOpsForInference()(module)
-        front, back = _stock_passes(target, fuse)
-        module = tvm.transform.Sequential(front)(module)
-        if schedule is not None:
-            module = _apply(schedule, module, "schedule")
-        return tvm.transform.Sequential(back)(module)
+class Stage(NamedTuple):
+    name: str
+    role: Role
+    """A "pipeline" is any number of passes that come as one."""
+    author: Literal["tvm", "debugexec", "user"]
+    transform: Transform
+
+    def run(self, module: IRModule, target: Target) -> IRModule:
+        # In a stage of our own, only a failed check of TVM's can be put down to the model.
+        with target, cannot_compile(target, tvm.error.InternalError if self.author == "debugexec" else Exception):
+            result = self.transform(module.clone())  # a Python pass may assign into the module that it is given
+        if not isinstance(result, tvm.IRModule):
+            raise InputError(f"The {self.role} must return an IRModule, and it returned {type(result).__name__}.")
+        return result
 
 
-def _stock_passes(target: Any, fuse: bool) -> tuple[list[Any], list[Any]]:
+def stages(options: BuildOptions, target: Target) -> list[Stage]:
+    """In order. The user's schedule runs on the fused kernels; a built-in one runs last, on what is unscheduled."""
+    pipeline, schedule = options.pipeline, options.schedule
+    if pipeline is None:
+        front, back = _stock_stages(target, options.fuse)
+    else:
+        front = [_own_stage(pipeline, "pipeline") if isinstance(pipeline, OwnPass) else _named_pipeline(pipeline)]
+        back = [Stage("default", "pipeline", "tvm", _finish_lowering)]
+    if isinstance(schedule, OwnPass):
+        front.append(_own_stage(schedule, "schedule"))
+    elif schedule:
+        back.append(_built_in_schedule(schedule, target))
+    return front + back
+
+
+def cannot_compile(target: Target, caught: type[Exception] = Exception) -> AbstractContextManager[None]:
+    return reraised_as(InputError, f"TVM cannot compile the model for {target.kind.name}: ", caught=caught)
+
+
+def _stock_stages(target: Target, fuse: bool) -> tuple[list[Stage], list[Stage]]:
     """TVM's pipeline for the target, cut where the kernels are complete and not yet scheduled."""
     lists = importlib.import_module(f"tvm.relax.backend.{_backend(target)}.pipeline")
-    passes = lists.library_dispatch_passes(target) + lists.legalize_passes(target)
-    cut = 1 + max(position for position, step in enumerate(passes) if step.info.name in _FUSION)
-    front = passes[:cut]
-    if not fuse:
-        # These are the passes that plain `tvm.compile` lacks.
-        left_out = (*_FUSION, "AnnotateTIROpPattern", "FoldConstant")
-        front = [step for step in front if step.info.name not in left_out]
-    return front, passes[cut:] + lists.dataflow_lower_passes(target) + lists.finalize_passes(target)
+    with target, cannot_compile(target):
+        passes = lists.library_dispatch_passes(target) + lists.legalize_passes(target)
+        passes += lists.dataflow_lower_passes(target) + lists.finalize_passes(target)
+    stock = list(map(_stock_stage, passes))
+    cut = 1 + max(position for position, stage in enumerate(stock) if stage.name in _FUSION)
+    decompose = Stage("DecomposeOpsForInference", "relax pass", "tvm", relax.transform.DecomposeOpsForInference())
+    return [decompose, *(each for each in stock[:cut] if fuse or each.name not in _NOT_IN_PLAIN_COMPILE)], stock[cut:]
 
 
-def _backend(target: Any) -> str:
+def _stock_stage(step: Pass) -> Stage:
+    # Only inside a Sequential does a pass obey the context's opt_level and disabled_pass.
+    name = str(step.info.name)
+    return Stage(name, _ROLES.get(name, "relax pass"), "tvm", tvm.transform.Sequential([step]))
+
+
+def _backend(target: Target) -> str:
     """TVM's own dispatch by target offers the whole pipeline, but not all of its parts."""
     if target.kind.name in ("cuda", "rocm"):
         return str(target.kind.name)
@@ -54,25 +84,28 @@ def _backend(target: Any) -> str:
     raise InputError(f"TVM has no default pipeline for {target.kind.name}. Pass your own as `pipeline`.")
 
 
-def _named(name: str) -> Any:
-    if name not in stock.PIPELINE_MAP:
-        raise InputError(f"TVM has no pipeline {name!r}. It has {listing(stock.PIPELINE_MAP)}.")
-    return relax.get_pipeline(name)
+def _own_stage(own: OwnPass, role: Role) -> Stage:
+    assert own.transform, "a pass that is known only by name cannot run; see BuildOptions.repeatable"
+    return Stage(own.name, role, "user", own.transform)
 
 
-def _apply(transform: Any, module: Any, role: str) -> Any:
-    # Python passes may assign into the module that they are given.
-    result = transform(module.clone())
-    if not isinstance(result, tvm.IRModule):
-        raise InputError(f"The {role} must return an IRModule, and it returned {type(result).__name__}.")
-    return result
+def _named_pipeline(name: str) -> Stage:
+    if name not in relax.pipeline.PIPELINE_MAP:
+        raise InputError(f"TVM has no pipeline {name!r}. It has {listing(relax.pipeline.PIPELINE_MAP)}.")
+    return Stage(name, "pipeline", "tvm", lambda module: relax.get_pipeline(name)(module))
 
 
-def _is_lowered(module: Any) -> bool:
-    """Whether VMShapeLower has run: it opens every function with the shape heap."""
-    return any(
+def _built_in_schedule(name: str, target: Target) -> Stage:
+    if "cpu" not in target.keys:
+        raise InputError(f"The schedule {name!r} is for CPUs. Leave it out for {target.kind.name}.")
+    return Stage(name, "schedule", "debugexec", lambda module: schedule_module(module, target, name == "parallel"))
+
+
+def _finish_lowering(module: IRModule) -> IRModule:
+    """Runs TVM's plainest pipeline, unless VMShapeLower has run: that opens every function with the shape heap."""
+    is_lowered = any(
         block.bindings and block.bindings[0].var.name == "shape_heap"
-        for function in module.functions.values()
-        if isinstance(function, relax.Function)
+        for function in relax_functions(module).values()
         for block in function.body.blocks[:1]
     )
+    return module if is_lowered else relax.get_pipeline("default")(module)

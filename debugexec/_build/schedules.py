@@ -1,10 +1,7 @@
 """Two CPU schedules that need no tuning. Neither changes the order in which a sum is taken."""
 
-from __future__ import annotations
-
 import contextlib
 import math
-from typing import Any
 
 import tvm
 from tvm import s_tir
@@ -12,12 +9,13 @@ from tvm import s_tir
 from debugexec._build.costs.loop_nests import (
     REDUCTION_AXIS,
     buffer_of,
+    identities,
     is_product_sum,
     kind_of,
+    loads,
     read_nests,
-    subexpressions,
 )
-from debugexec._build.handles import identity
+from debugexec._build.foreign_types import Block, IRModule, Loop, PrimFunc, Schedule, Stmt, Target, Var, identity
 from debugexec._build.targets import cpu_features
 
 # Below these numbers of iterations, waking the other threads costs about what they save.
@@ -33,7 +31,7 @@ _ROWS_AT_ONCE = (4, 3, 2)
 _SUMS_AT_ONCE = 8
 
 
-def schedule_module(module: Any, target: Any, parallel: bool) -> Any:
+def schedule_module(module: IRModule, target: Target, parallel: bool) -> IRModule:
     result, features = module.clone(), cpu_features(target)
     sums = max([_LEAST_SUMS_IN_REGISTERS, *(count for name, count in _SUMS_IN_REGISTERS.items() if name in features)])
     for name, function in module.functions_items():
@@ -44,7 +42,7 @@ def schedule_module(module: Any, target: Any, parallel: bool) -> Any:
     return result
 
 
-def _schedule_kernel(function: Any, sums: int, parallel: bool) -> Any:
+def _schedule_kernel(function: PrimFunc, sums: int, parallel: bool) -> PrimFunc:
     schedule = s_tir.Schedule(tvm.IRModule({"main": function}), error_render_level="none")
     root = schedule.get_sblock(function.body.block.name_hint, func_name="main")
     for block in schedule.get_child_blocks(root):
@@ -54,7 +52,7 @@ def _schedule_kernel(function: Any, sums: int, parallel: bool) -> Any:
     return schedule.mod["main"]
 
 
-def _schedule_block(schedule: Any, block: Any, sums: int, parallel: bool) -> None:
+def _schedule_block(schedule: Schedule, block: Block, sums: int, parallel: bool) -> None:
     statement, loops = schedule.get(block), list(schedule.get_loops(block))
     if len(loops) != len(statement.iter_vars):
         return
@@ -75,7 +73,7 @@ def _schedule_block(schedule: Any, block: Any, sums: int, parallel: bool) -> Non
         _spread(schedule, spatial[:-1] if _has_width(schedule, spatial[:-1]) else spatial)
 
 
-def _reorder(schedule: Any, statement: Any, spatial: list[Any], summed: list[Any], sums: int) -> list[Any]:
+def _reorder(schedule: Schedule, statement: Stmt, spatial: list[Loop], summed: list[Loop], sums: int) -> list[Loop]:
     """Moves the output's rows inside the sum, and returns the loops that stay outside it.
 
     LLVM may vectorise along a row, but not along a sum of floats. Taking a few rows at once
@@ -107,41 +105,40 @@ def _reorder(schedule: Any, statement: Any, spatial: list[Any], summed: list[Any
     return outer
 
 
-def _is_strided(statement: Any, axis: Any) -> bool:
+def _is_strided(statement: Stmt, axis: Var) -> bool:
     """Whether an operand's values along `axis` lie apart, as a matrix's rows do when it multiplies a vector."""
-    for load in subexpressions(statement.body.value.b):
-        if kind_of(load) == "BufferLoad":
-            shape = list(buffer_of(load).shape)
-            for position, index in enumerate(load.indices):
-                is_last = all(kind_of(size) == "IntImm" and size.value == 1 for size in shape[position + 1 :])
-                if not is_last and identity(axis) in map(identity, subexpressions(index)):
-                    return True
+    for load in loads(statement.body.value.b):
+        shape = list(buffer_of(load).shape)
+        for position, index in enumerate(load.indices):
+            is_last = all(kind_of(size) == "IntImm" and size.value == 1 for size in shape[position + 1 :])
+            if not is_last and identity(axis) in identities(index):
+                return True
     return False
 
 
-def _sharing_axis(schedule: Any, statement: Any, spatial: list[Any]) -> int | None:
+def _sharing_axis(schedule: Schedule, statement: Stmt, spatial: list[Loop]) -> int | None:
     """The last axis along which rows read the same operand: a matmul's rows, a convolution's filters."""
     *axes, row = (identity(axis.var) for axis in list(statement.iter_vars)[: len(spatial)])
     along_row: set[int] = set()
-    for node in subexpressions(statement.body.value.b):
-        if kind_of(node) == "BufferLoad" and row in (used := set(map(identity, subexpressions(node)))):
+    for load in loads(statement.body.value.b):
+        if row in (used := identities(load)):
             along_row |= used
     sharing = [i for i, axis in enumerate(axes) if axis not in along_row and _extent(schedule, spatial[i]) > 1]
     return sharing[-1] if sharing else None
 
 
-def _has_fixed_extent(schedule: Any, loop: Any) -> bool:
+def _has_fixed_extent(schedule: Schedule, loop: Loop) -> bool:
     return kind_of(schedule.get(loop).extent) == "IntImm"
 
 
-def _extent(schedule: Any, loop: Any) -> int:
+def _extent(schedule: Schedule, loop: Loop) -> int:
     return int(schedule.get(loop).extent.value) if _has_fixed_extent(schedule, loop) else _ASSUMED_SYMBOLIC_EXTENT
 
 
-def _has_width(schedule: Any, loops: list[Any]) -> bool:
+def _has_width(schedule: Schedule, loops: list[Loop]) -> bool:
     return any(_extent(schedule, loop) > 1 for loop in loops)
 
 
-def _spread(schedule: Any, loops: list[Any]) -> None:
+def _spread(schedule: Schedule, loops: list[Loop]) -> None:
     with contextlib.suppress(s_tir.ScheduleError):
         schedule.parallel(schedule.fuse(*loops))

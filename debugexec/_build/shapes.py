@@ -1,11 +1,8 @@
 """Input shapes as people type them."""
 
-from __future__ import annotations
-
 import operator
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from debugexec._base.messages import listing, suggestion
 from debugexec.errors import InputError
@@ -34,7 +31,7 @@ def parse_shape(text: str) -> Shape:
     return tuple(int(part) if part.isdigit() else part for part in parts)
 
 
-def normalise_shapes(input_shapes: Mapping[str, Any] | None) -> dict[str, Shape]:
+def normalise_shapes(input_shapes: Mapping[str, Sequence[int | str] | str] | None) -> dict[str, Shape]:
     if input_shapes is None:
         return {}
     if not isinstance(input_shapes, Mapping):
@@ -42,7 +39,7 @@ def normalise_shapes(input_shapes: Mapping[str, Any] | None) -> dict[str, Shape]
     return {name: _normalise(name, shape) for name, shape in input_shapes.items()}
 
 
-def _normalise(name: str, shape: Any) -> Shape:
+def _normalise(name: str, shape: Sequence[int | str] | str) -> Shape:
     if isinstance(shape, str):
         return parse_shape(shape)
     try:

@@ -1,48 +1,38 @@
 """Targets as people type them, and what a target leaves unused of a CPU."""
 
-from __future__ import annotations
-
 import json
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from debugexec._base.messages import cause
+from debugexec._build.foreign_calls import reraised_as
+from debugexec._build.foreign_types import Target
 from debugexec.errors import InputError
 
 _LISTS = {"mattr", "keys", "libs", "cl-opt"}
 # For each architecture: a flag of /proc/cpuinfo, which LLVM spells the same way.
 _VECTOR_FEATURES = {"x86_64": ("avx", "avx2", "fma", "avx512f"), "aarch64": ("sve", "sve2")}
-_IMPLIED = {
-    "avx2": {"avx"},
-    "fma": {"avx"},
-    "avx512f": {"avx", "avx2", "fma"},
-    "sve2": {"sve"},
-}
+_IMPLIED = {"avx2": {"avx"}, "fma": {"avx"}, "avx512f": {"avx", "avx2", "fma"}, "sve2": {"sve"}}
 
 
-def parse_target(target: Any) -> Any:
+def parse_target(target: Target | str) -> Target:
     """A `tvm.target.Target` from JSON, a dict, a kind, a tag, a classic option string or `native`."""
     import tvm
 
     if isinstance(target, tvm.target.Target):
         return target
-    try:
+    examples = " (Examples: llvm, native, 'llvm -mcpu=skylake-avx512', 'cuda -arch=sm_80'.)"
+    with reraised_as(InputError, f"Cannot use the target {target!r}: ", examples):
         config = dict(target) if isinstance(target, Mapping) else _read(target.strip())
         if isinstance(config, dict) and config.get("mcpu") == "native":
             config.update(_host_cpu(config))
         if isinstance(config, dict) and config.get("kind") == "llvm" and "mcpu" in config:
             _check_cpu(config)
         return tvm.target.Target(config)
-    except Exception as error:
-        raise InputError(
-            f"Cannot use the target {target!r}: {cause(error)} "
-            "(Examples: llvm, native, 'llvm -mcpu=skylake-avx512', 'cuda -arch=sm_80'.)"
-        ) from None
 
 
-def _read(text: str) -> Any:
+def _read(text: str) -> str | dict[str, Any]:
     if text.startswith("{"):
         return json.loads(text)
     kind, *words = shlex.split(text) or [""]
@@ -96,7 +86,7 @@ def _host_flags() -> set[str]:
         return set()
 
 
-def cpu_features(target: Any) -> set[str]:
+def cpu_features(target: Target) -> set[str]:
     """The instruction sets that a target uses; none for one that is not LLVM's."""
     from tvm.target import codegen
 
@@ -107,16 +97,16 @@ def cpu_features(target: Any) -> set[str]:
 def unused_vector_features(target_json: str, host_flags: set[str]) -> tuple[str, ...]:
     """The vector features among `host_flags` that an LLVM target does not use. Empty where unknown."""
     try:
-        from tvm.target import Target, codegen
+        from tvm import target
 
         config = json.loads(target_json)
         if config["kind"] != "llvm":
             return ()
-        architecture = str(config.get("mtriple") or codegen.llvm_get_system_triple()).split("-")[0]
+        architecture = str(config.get("mtriple") or target.codegen.llvm_get_system_triple()).split("-")[0]
         offered = [name for name in _VECTOR_FEATURES.get(architecture, ()) if name in host_flags]
         if not offered:
             return ()
-        used = cpu_features(Target(config))
+        used = cpu_features(target.Target(config))
     except Exception:  # No TVM, no LLVM in it, or a target of another version: there is no evidence.
         return ()
     return tuple(name for name in offered if name not in used)

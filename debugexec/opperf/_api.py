@@ -5,27 +5,31 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from debugexec._base.messages import warn
+from debugexec._build.foreign_types import Target
+from debugexec._build.options import Transform
 from debugexec.errors import DebugExecError, InputError
 from debugexec.opperf import _results
 from debugexec.opperf._cases import input_dicts
+from debugexec.opperf._cases.input_dicts import InputDict
 from debugexec.opperf._results import Method, Result
 
 
 def run_performance_test(
     ops: Any,
-    inputs: Sequence[Mapping[str, Any]] | Mapping[str, Any] | None = None,
+    inputs: Sequence[InputDict] | InputDict | None = None,
     run_backward: bool = False,
-    dtype: Any = "float32",
+    dtype: DTypeLike = "float32",
     ctx: Any = None,
     profiler: str = "native",
     warmup: int = 10,
     runs: int = 25,
     *,
-    target: Any = None,
-    schedule: Any = None,
-    pipeline: Any = None,
+    target: Target | str | None = None,
+    schedule: Transform | str | None = None,
+    pipeline: Transform | str | None = None,
     quiet: bool = False,
 ) -> list[dict[str, list[dict[str, Any]]]]:
     """Times each operator on each input, prints a table, and returns `[{op: [one dict an input]}]`.
@@ -81,11 +85,11 @@ def run_performance_test(
     return grouped
 
 
-def _dtype_name(dtype: Any) -> str:
+def _dtype_name(dtype: DTypeLike) -> str:
     return np.dtype(dtype).name if isinstance(dtype, type) else str(dtype)
 
 
-def _input_dicts(inputs: Any) -> list[Mapping[str, Any]] | None:
+def _input_dicts(inputs: object) -> list[InputDict] | None:
     if inputs is None:
         return None
     dicts = [inputs] if isinstance(inputs, Mapping) else inputs
@@ -94,7 +98,7 @@ def _input_dicts(inputs: Any) -> list[Mapping[str, Any]] | None:
     return list(dicts)
 
 
-def _mxnet_dict(result: Result, given: Mapping[str, Any], method: Method) -> dict[str, Any]:
+def _mxnet_dict(result: Result, given: InputDict, method: Method) -> dict[str, Any]:
     found: dict[str, Any] = {"inputs": input_dicts.without_arrays(given)}
     if result.error:
         return found | {"error": result.error}

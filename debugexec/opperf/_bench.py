@@ -1,17 +1,20 @@
 """Compiling and measuring operators on one device."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from debugexec._analysis import statistics
+from debugexec._analysis.numerics.closeness import Array
 from debugexec._analysis.profile import memory, roofline
 from debugexec._base.messages import cause
-from debugexec._build.build import build
+from debugexec._build.build import compile_model
 from debugexec._build.costs.cost import with_cost
+from debugexec._build.foreign_calls import Refusal, reraised_as
+from debugexec._build.foreign_types import Executable, IRModule
+from debugexec._build.options import BuildOptions, Transform
 from debugexec._measure import conditions
 from debugexec._process import logs, progress
 from debugexec._runtime import compat, tensors
@@ -20,9 +23,11 @@ from debugexec._runtime.loading import load_program
 from debugexec._runtime.program import Observer, Program, Recording
 from debugexec._runtime.remote import connection, uploads
 from debugexec._session.generated_inputs import SEED
+from debugexec._types.build_info import BuildInfo
 from debugexec._types.run import Provenance
-from debugexec.errors import DebugExecError, DeviceError, KernelError
+from debugexec.errors import InputError, KernelError
 from debugexec.opperf import _results
+from debugexec.opperf._cases.input_dicts import InputDict
 from debugexec.opperf._cases.values import Values
 from debugexec.opperf._modules import gradient, lookup
 from debugexec.opperf._modules.lookup import Operator
@@ -39,7 +44,7 @@ class Bench:
     def __init__(self, device: Device, method: Method, **build_options: Any) -> None:
         self._device = device
         self._method = method
-        self._build_options = build_options
+        self._options = BuildOptions.of(**build_options)
         with logs.quiet():
             probe = trace(lookup.resolve("negative"), {"x": (2,)}, "float32")
             program, _ = self._run(self._compile(probe.module), probe.arrays)
@@ -49,16 +54,15 @@ class Bench:
         named = {role: _option_name(build_options.get(role)) for role in ("schedule", "pipeline")}
         self.conditions = _results.conditions_record(found, method, **named)
 
-    def measure(self, operator: Operator, given: Mapping[str, Any]) -> Result:
+    def measure(self, operator: Operator, given: InputDict) -> Result:
         try:
             with logs.quiet(), connection.reporting_loss():
                 return self._measure(operator, given)
-        except DebugExecError:
-            raise
-        except (Exception, SystemExit) as error:
-            raise KernelError(f"{operator.name} raised {type(error).__name__}: {cause(error)}") from error
+        except (Refusal, MemoryError, SystemExit) as error:  # the user's function may call sys.exit
+            raised = error.__cause__ if isinstance(error, Refusal) and error.__cause__ else error
+            raise KernelError(f"{operator.name} raised {type(raised).__name__}: {cause(raised)}") from raised
 
-    def _measure(self, operator: Operator, given: Mapping[str, Any]) -> Result:
+    def _measure(self, operator: Operator, given: InputDict) -> Result:
         progress.beat("building the operator")
         traced = trace(operator, given, self._method.dtype)
         program, recording = self._run(self._compile(traced.module), traced.arrays)
@@ -76,9 +80,7 @@ class Bench:
         try:
             program, recording = self._run_backward(traced)
             backward = time_calls(program, recording, self._method)
-        except Exception as error:
-            if isinstance(error, DeviceError) or connection.loss(error):
-                raise
+        except (Refusal, InputError, KernelError, MemoryError) as error:
             kind = "No gradient" if isinstance(error, gradient.NoGradient) else "The gradient failed"
             note = f"{kind}: {cause(error).rstrip('.')}."
             return _with_times(replace(result, notes=(*result.notes, note)), forward, None)
@@ -94,15 +96,16 @@ class Bench:
         saved = self._run(built, traced.arrays, gradient.SAVED)[1].outputs if backward.saves_values else []
         return self._run(built, [*traced.arrays, *seeds, *map(tensors.read, saved)])
 
-    def _compile(self, module: Any) -> tuple[str, Any]:
+    def _compile(self, module: IRModule) -> tuple[BuildInfo, Executable]:
         progress.beat("compiling")
-        return build(module, **self._build_options)
+        return compile_model(module, self._options)
 
     def _run(
-        self, built: tuple[str, Any], arrays: Sequence[NDArray[Any]], entry: str = "main"
+        self, built: tuple[BuildInfo, Executable], arrays: Sequence[Array], entry: str = "main"
     ) -> tuple[Program, Recording]:
         program = load_program(*built, self._device, entry)
-        program.inputs.set(dict(enumerate(arrays)))
+        with reraised_as(Refusal, caught=RuntimeError), connection.reporting_loss():  # the device may be full
+            program.inputs.set(dict(enumerate(arrays)))
         progress.beat("running the operator")
         return program, program.walk(Observer())
 
@@ -120,7 +123,7 @@ def _total(parts: Sequence[Any]) -> Any:
     return None if None in parts else sum(parts)
 
 
-def _option_name(option: Any) -> str | None:
+def _option_name(option: Transform | str | None) -> str | None:
     return option if option is None or isinstance(option, str) else getattr(option, "__name__", "a pass")
 
 

@@ -5,14 +5,15 @@ from typing import Any
 
 import tvm
 
+from debugexec._build.foreign_types import Target
 from debugexec._build.targets import parse_target
 from debugexec._runtime import compat, devices
 from debugexec._runtime.compat import Device
 from debugexec.errors import InputError
 
 
-def choose(device: Any, target: Any, session: Any = None) -> tuple[Device, Any]:
-    """`device` is a TVM device, a name such as "cuda:1", or None."""
+def choose(device: Device | str | None, target: Target | str | None, session: Any = None) -> tuple[Device, Target]:
+    """A `device` that is text is a name such as "cuda:1"."""
     target = None if target is None else parse_target(target)
     if device is None or isinstance(device, str):
         device = devices.choose(device, target and str(target), session)

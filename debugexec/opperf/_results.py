@@ -13,6 +13,7 @@ from debugexec._base.messages import cause
 from debugexec._types.run import Conditions
 from debugexec.errors import InputError
 from debugexec.opperf._cases import input_dicts
+from debugexec.opperf._cases.input_dicts import InputDict
 
 FORMAT = "debugexec-opperf"
 VERSION = 1
@@ -82,7 +83,7 @@ class Result:
     error: str | None = None
 
     @staticmethod
-    def start(op: str, category: str | None, given: Mapping[str, Any]) -> "Result":
+    def start(op: str, category: str | None, given: InputDict) -> "Result":
         return Result(op, category, input_dicts.as_json(input_dicts.without_arrays(given)), input_dicts.label(given))
 
     def record(self) -> dict[str, Any]:

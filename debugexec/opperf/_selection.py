@@ -1,6 +1,6 @@
 """The cases that a command line asks for. It imports no TVM."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +8,7 @@ from debugexec._base.messages import listing, suggestion
 from debugexec.errors import InputError
 from debugexec.opperf._cases import catalogue, input_dicts
 from debugexec.opperf._cases.catalogue import CATALOGUE, CATEGORIES, Entry
+from debugexec.opperf._cases.input_dicts import InputDict
 from debugexec.opperf._suite import Case
 
 _SPELLINGS = {"normalization": "normalisation"}
@@ -38,7 +39,7 @@ def _check_name(name: str) -> None:
         )
 
 
-def cases(names: Sequence[str], changes: Mapping[str, Any]) -> list[Case]:
+def cases(names: Sequence[str], changes: InputDict) -> list[Case]:
     """`changes` replace parts of each operator's first default input."""
     found = []
     for name in names:
@@ -50,7 +51,7 @@ def cases(names: Sequence[str], changes: Mapping[str, Any]) -> list[Case]:
     return found
 
 
-def _changed(entry: Entry, changes: Mapping[str, Any]) -> Sequence[Mapping[str, Any]]:
+def _changed(entry: Entry, changes: InputDict) -> Sequence[InputDict]:
     first = entry.inputs[0]
     return [{**first, **input_dicts.by_parameter(changes, list(first))}] if changes else entry.inputs
 

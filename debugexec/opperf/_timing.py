@@ -3,13 +3,14 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from debugexec._build.foreign_calls import Refusal, reraised_as
 from debugexec._process import progress
 from debugexec._runtime import compat, interrupts
 from debugexec._runtime.program import Program, Recording
+from debugexec._runtime.remote import connection
 from debugexec._runtime.timers import Timer
 from debugexec._types.timing import Samples
 from debugexec.errors import DeviceError
@@ -66,13 +67,14 @@ class _Sampler:
             total += self._samples(compat.bind(call.function, call.args), timer)
         return total
 
-    def _samples(self, run: Callable[[], Any], timer: Timer) -> Samples:
+    def _samples(self, run: Callable[[], object], timer: Timer) -> Samples:
         warmup, runs = self._method.warmup, self._method.runs
         progress.beat("timing", expected_s=self._expected_s)
-        seconds = timer(1, warmup + runs) if self._method.timer == "native" else self._on_host(run, warmup + runs)
+        with reraised_as(Refusal), connection.reporting_loss():
+            seconds = timer(1, warmup + runs) if self._method.timer == "native" else self._on_host(run, warmup + runs)
         return np.array(seconds[warmup:]) * 1e6
 
-    def _on_host(self, run: Callable[[], Any], count: int) -> list[float]:
+    def _on_host(self, run: Callable[[], object], count: int) -> list[float]:
         wait = None if self._program.is_local_cpu else self._program.device.sync
         seconds = []
         for _ in range(count + 1):  # the device's timer discards its first call too

@@ -2,6 +2,9 @@
 
 import hashlib
 import json
+import pkgutil
+import sys
+import traceback
 from pathlib import Path
 
 import numpy as np
@@ -262,6 +265,48 @@ def test_a_reference_that_refuses_the_inputs_is_no_pass():
     result = debugexec.check(embedding(), {"ids": np.array([[-101, 1]])})
     assert (result.outcome, result.compared) == ("inconclusive", 0)
     assert "/embed/Gather" in result.to_dict()["verdict"]
+
+
+@pytest.mark.parametrize(
+    ("place", "caller"),
+    [
+        ("debugexec._build.costs.kernels._kind", "compile"),
+        ("debugexec._workflows.check.pieces.as_array", "compile"),
+        ("debugexec._workflows.check.references.onnx_runtime.OnnxRuntime.part", "compile"),
+        ("debugexec._workflows.check.references.onnx_runtime._needs_extended_types", "_first_wrong"),
+        ("debugexec._workflows.check.references.onnx_runtime._needs_extended_types", "is_right"),
+        ("debugexec._workflows.check.references.onnx_runtime._needs_extended_types", "_run_reference"),
+    ],
+)
+def test_a_bug_of_ours_is_no_verdict(place, caller, monkeypatch):
+    """The bug strikes only under `caller`, each of which has a foreign failure to excuse."""
+    sound = pkgutil.resolve_name(place)
+
+    def planted_bug(*args, **kwargs):
+        ours = [
+            frame
+            for frame, _ in traceback.walk_stack(sys._getframe())
+            if "/_workflows/check/" in frame.f_code.co_filename
+        ]
+        names = [frame.f_code.co_name for frame in ours]
+        if caller in names and (caller == "is_right" or "is_right" not in names):
+            raise RuntimeError("a bug of ours")
+        return sound(*args, **kwargs)
+
+    monkeypatch.setattr(place, planted_bug)
+    with pytest.raises(RuntimeError, match=r"^a bug of ours$"):
+        debugexec.check(FLOATS, X, pipeline=planted.in_operator("tanh", planted.offset(1e-2)))
+
+
+@pytest.mark.parametrize("misbehave", [lambda module: 1 / 0, lambda module: None], ids=["raises", "returns nothing"])
+def test_a_pass_that_cannot_take_a_piece_is_narrowed_in_the_whole_model(misbehave):
+    plant = planted.in_operator("tanh", planted.offset(1e-2))
+
+    def pipeline(module):
+        return (plant if "R.cos" in module.script() else misbehave)(module)
+
+    first = debugexec.check(FLOATS, X, pipeline=pipeline).first_divergence
+    assert (first.layer, first.cause) == ("Tanh2", "context")
 
 
 @pytest.mark.parametrize(

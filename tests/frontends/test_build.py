@@ -11,9 +11,12 @@ from support.onnx_models import make_model, node, out
 from support.site_runs import info_of, run_plain
 from tvm import relax
 
+from debugexec._build import pipelines, schedules
 from debugexec._build.build import build
 from debugexec._build.export import save
 from debugexec._build.importers.onnx_model import load_onnx
+from debugexec._build.options import BuildOptions
+from debugexec._build.targets import parse_target
 from debugexec._runtime.relax.sites import flatten
 from debugexec._types.build_info import InputSpec, file_sha256, fingerprint, path_beside
 from debugexec.errors import InputError
@@ -169,3 +172,34 @@ def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     with pytest.raises(InputError, match=r'pip install "\.\[onnx\]"'):
         build(model)
+
+
+def stages_of(target="llvm", **options):
+    return [stage[:3] for stage in pipelines.stages(BuildOptions.of(**options), parse_target(target))]
+
+
+def test_the_stages_say_what_they_are_and_whose():
+    def mine(module):
+        return module
+
+    stock = stages_of()
+    assert [name for name, role, _ in stock if role == "legalization"] == ["LegalizeOps"]
+    assert {author for *_, author in stock} == {"tvm"}
+    assert stages_of(schedule="reorder") == [*stock, ("reorder", "schedule", "debugexec")]
+    cut = 1 + stock.index(("FuseTIR", "relax pass", "tvm"))
+    assert stages_of(schedule=mine) == [*stock[:cut], ("mine", "schedule", "user"), *stock[cut:]]
+    assert stages_of(pipeline=mine) == [("mine", "pipeline", "user"), ("default", "pipeline", "tvm")]
+    assert ("ApplyDefaultSchedule", "schedule", "tvm") in stages_of("cuda -arch=sm_80")
+
+
+def test_a_pass_that_the_caller_disabled_does_not_run():
+    with tvm.transform.PassContext(disabled_pass=["FuseOps"]):
+        assert len(info_of(build(tiny())[0]).functions["main"]) == 3
+
+
+def test_only_a_foreign_failure_is_blamed_on_the_model(monkeypatch):
+    with pytest.raises(InputError, match="cannot compile the model for llvm: division by zero"):
+        build(tiny(), schedule=lambda module: 1 / 0)
+    monkeypatch.setattr(schedules, "_schedule_block", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        build(tiny(), schedule="reorder")

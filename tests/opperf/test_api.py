@@ -13,7 +13,7 @@ from tvm import relax, te
 from debugexec._measure import conditions
 from debugexec._runtime import compat
 from debugexec._types.run import Bandwidth, Peak
-from debugexec.errors import DebugExecWarning, InputError
+from debugexec.errors import DebugExecWarning, InputError, KernelError
 from debugexec.opperf import _timing, run_performance_test
 
 PAIR = {"lhs": (4, 8), "rhs": (4, 8)}
@@ -150,6 +150,21 @@ def test_one_failure_does_not_lose_the_rest(capsys):
 
 
 @pytest.mark.parametrize(
+    "place", ["_modules.binding._argument", "_modules.binding._domain", "_bench._with_times", "_timing._Sampler"]
+)
+def test_a_bug_of_ours_is_not_an_operators_failure(place, monkeypatch):
+    monkeypatch.setattr(f"debugexec.opperf.{place}", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        run_performance_test("add", [PAIR], runs=1)
+
+
+def test_a_timer_that_fails_is_the_operators_failure(monkeypatch):
+    monkeypatch.setattr(compat, "time_function", lambda *_: 1 / 0)
+    with pytest.raises(KernelError, match="add raised ZeroDivisionError: division by zero"):
+        run_performance_test("add", [PAIR], runs=1)
+
+
+@pytest.mark.parametrize(
     ("op", "given", "options", "message"),
     [
         ("sofmax", PAIR, {}, "no operator 'sofmax'. Did you mean 'softmax'"),
@@ -160,6 +175,7 @@ def test_one_failure_does_not_lose_the_rest(capsys):
         ("sum", {"data": (4,), "axes": 0}, {}, "no parameter 'axes'. Did you mean 'axis'"),
         ("matmul", PAIR, {}, r"matmul fails on \[4x8 4x8\] .* An input that works"),
         ("add", {"lhs": (4, -1), "rhs": (4,)}, {}, "'x1' must be an array, or a shape"),
+        ("exp", {"x": (10**10, 10**10)}, {}, "exp fails on .* too big"),
         ("add", {"lhs": "big", "rhs": (4,)}, {}, "'x1' must be an array, or a shape"),
         ("take", {"data": (4,), "indices": np.array([1, 4]), "axis": 0}, {}, "index 4, and indices must be below 4"),
         (lambda x: None, {"x": (4,)}, {}, "must return Relax expressions"),

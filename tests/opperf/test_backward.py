@@ -85,9 +85,15 @@ def test_an_operator_without_a_gradient_says_so_and_is_still_timed(op, given, re
 
 
 def test_a_gradient_that_fails_leaves_the_forward_time(monkeypatch):
-    monkeypatch.setattr(gradient, "differentiate", lambda module: 1 / 0)
+    monkeypatch.setattr(relax.transform, "Gradient", lambda *_: 1 / 0)
     result, _ = observe("exp", {"data": (4,)}, run_backward=True)
     assert result["notes"] == ["The gradient failed: division by zero."] and result["avg_time_forward_exp"] > 0
+
+
+def test_a_bug_of_ours_is_not_a_failed_gradient(monkeypatch):
+    monkeypatch.setattr(gradient, "_with_loss", lambda function: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        observe("exp", {"data": (4,)}, run_backward=True)
 
 
 def test_no_gradient_of_the_wrong_shape_is_timed():

@@ -5,8 +5,6 @@ the kernel reaches in each argument. A formula is null (unknown), a number, `["d
 `["value", argument]`, or an operator of `_OPERATORS` followed by formulas.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 import operator
@@ -17,9 +15,10 @@ from debugexec._base import dtypes
 from debugexec._types.build_info import KernelInfo
 from debugexec._types.nodes import Argument, Node
 
+Formula = Any  # JSON of the form above, which a damaged description may not keep to
 Cost = tuple[float | None, int | None]
 
-_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+_OPERATORS: dict[str, Callable[[int, int], int]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
@@ -31,7 +30,7 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
 _UNUSABLE = (ArithmeticError, LookupError, TypeError, ValueError, RecursionError)
 _MOST_CACHED = 4096
 # Each entry holds its formulas, so that their id cannot pass to another object.
-_cache: dict[tuple[Any, ...], tuple[object, Cost]] = {}
+_cache: dict[tuple[object, ...], tuple[object, Cost]] = {}
 
 
 def with_cost(node: Node, kernels: Mapping[str, KernelInfo]) -> Node:
@@ -60,14 +59,14 @@ def node_cost(kernel: KernelInfo, args: Sequence[Argument]) -> Cost:
     return _cache[key][1]
 
 
-def _flops(formulas: dict[str, Any], args: Sequence[Argument]) -> float | None:
+def _flops(formulas: dict[str, Formula], args: Sequence[Argument]) -> float | None:
     try:
         return float(max(_evaluate(formulas["flops"], args), 0))
     except _UNUSABLE:
         return None
 
 
-def _bytes(formulas: dict[str, Any], args: Sequence[Argument], firsts: Sequence[int]) -> int | None:
+def _bytes(formulas: dict[str, Formula], args: Sequence[Argument], firsts: Sequence[int]) -> int | None:
     touched: dict[int, int] = {}
     try:
         for arg, formula, first in zip(args, formulas["touched"], firsts, strict=True):
@@ -81,7 +80,7 @@ def _bytes(formulas: dict[str, Any], args: Sequence[Argument], firsts: Sequence[
     return sum(touched.values())
 
 
-def _evaluate(formula: Any, args: Sequence[Argument]) -> int:
+def _evaluate(formula: Formula, args: Sequence[Argument]) -> int:
     if isinstance(formula, int):
         return formula
     head, *rest = formula

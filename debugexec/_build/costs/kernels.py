@@ -1,22 +1,14 @@
 """What each compiled kernel is: its kind, its schedule, and formulas for its cost (see `cost`)."""
 
-from __future__ import annotations
-
 import math
-from typing import Any, Literal
+from typing import Literal
 
 import tvm
 
-from debugexec._build.costs.loop_nests import (
-    Nests,
-    buffer_of,
-    is_product_sum,
-    kind_of,
-    operands,
-    read_nests,
-    subexpressions,
-)
-from debugexec._build.handles import identity
+from debugexec._build.costs import loop_nests
+from debugexec._build.costs.cost import Formula
+from debugexec._build.costs.loop_nests import Nests, buffer_of, is_product_sum, kind_of, loads
+from debugexec._build.foreign_types import Expr, IRModule, PrimFunc, identity
 from debugexec._types.build_info import KernelInfo
 
 _ARITHMETIC = {"Add": "+", "Sub": "-", "Mul": "*", "Min": "min", "Max": "max"}
@@ -24,7 +16,7 @@ _ARITHMETIC |= {"Div": "//", "FloorDiv": "//", "Mod": "%", "FloorMod": "%"}
 _LONGEST_TIR = 100_000
 
 
-def describe_kernels(module: Any) -> dict[str, KernelInfo]:
+def describe_kernels(module: IRModule) -> dict[str, KernelInfo]:
     return {
         str(name.name_hint): _describe(function)
         for name, function in module.functions_items()
@@ -32,13 +24,13 @@ def describe_kernels(module: Any) -> dict[str, KernelInfo]:
     }
 
 
-def _describe(function: Any) -> KernelInfo:
+def _describe(function: PrimFunc) -> KernelInfo:
     text = str(function.script())
     text = text[max(text.find("@T."), 0) :]
     if len(text) > _LONGEST_TIR:
         text = text[:_LONGEST_TIR] + "\n# (cut short)"
     try:
-        nests = read_nests(function)
+        nests = loop_nests.read_nests(function)
         kind = _kind(nests)
         cost = _Formulas(function).cost(nests, kind)
     except (AttributeError, TypeError, RecursionError):  # TIR of a form that is not known here.
@@ -57,11 +49,10 @@ def _kind(nests: Nests) -> Literal["contraction", "reduction", "elementwise", "l
     if nests.opaque or not nests.stores or any(not scope.axes and scope.loops for _, scope in nests.stores):
         return "other"
     values = [store.value for store, _ in nests.stores]
-    reads = any(kind_of(node) == "BufferLoad" for value in values for node in subexpressions(value))
-    return "layout" if reads and all(map(_only_moves, values)) else "elementwise"
+    return "layout" if any(map(loads, values)) and all(map(_only_moves, values)) else "elementwise"
 
 
-def _branches(expr: Any) -> list[Any] | None:
+def _branches(expr: Expr) -> list[Expr] | None:
     """For a choice between two values: its condition and the two."""
     if kind_of(expr) == "Select":
         return [expr.condition, expr.true_value, expr.false_value]
@@ -70,14 +61,14 @@ def _branches(expr: Any) -> list[Any] | None:
     return None
 
 
-def _only_moves(expr: Any) -> bool:
+def _only_moves(expr: Expr) -> bool:
     if choice := _branches(expr):
-        by_position = not any(kind_of(node) == "BufferLoad" for node in subexpressions(choice[0]))
+        by_position = not loads(choice[0])
         return by_position and all(map(_only_moves, choice[1:]))
     return kind_of(expr) in ("BufferLoad", "IntImm", "FloatImm")
 
 
-def _float_operations(expr: Any) -> int:
+def _float_operations(expr: Expr) -> int:
     """As TVM's `estimate_tir_flops` counts, except that index arithmetic is free and a math call is one."""
     if choice := _branches(expr):
         return _float_operations(choice[0]) + max(map(_float_operations, choice[1:]))
@@ -85,10 +76,10 @@ def _float_operations(expr: Any) -> int:
     if kind == "BufferLoad":
         return 0
     counts = (kind in _ARITHMETIC or kind == "Call") and "float" in str(getattr(expr.ty, "dtype", ""))
-    return counts + sum(map(_float_operations, operands(expr)))
+    return counts + sum(map(_float_operations, loop_nests.operands(expr)))
 
 
-def _combine(operator: Literal["+", "*"], terms: list[Any]) -> Any:
+def _combine(operator: Literal["+", "*"], terms: list[Formula]) -> Formula:
     numbers = [term for term in terms if isinstance(term, int)]
     number = sum(numbers) if operator == "+" else math.prod(numbers)
     if operator == "*" and number == 0:
@@ -100,10 +91,9 @@ def _combine(operator: Literal["+", "*"], terms: list[Any]) -> Any:
 
 
 class _Formulas:
-    def __init__(self, function: Any) -> None:
-        buffer_map = getattr(function, "buffer_map", {})
-        self._parameters = [buffer_map.get(parameter, parameter) for parameter in function.params]
-        self._symbols: dict[int, Any] = {}
+    def __init__(self, function: PrimFunc) -> None:
+        self._parameters = loop_nests.parameters(function)
+        self._symbols: dict[int, Formula] = {}
         for position, parameter in enumerate(self._parameters):
             shape = getattr(parameter, "shape", None)
             if shape is None:
@@ -112,7 +102,7 @@ class _Formulas:
                 if kind_of(size) in ("Var", "SizeVar"):
                     self._symbols[identity(size)] = ["dim", position, axis]
 
-    def cost(self, nests: Nests, kind: str) -> dict[str, Any]:
+    def cost(self, nests: Nests, kind: str) -> dict[str, Formula]:
         if nests.opaque:
             return {"flops": None, "touched": [None] * len(self._parameters)}
         work = [
@@ -121,24 +111,20 @@ class _Formulas:
         ]
         flops = _combine("+", work)
         # An integer matmul does work, and a count of 0 would call it free.
-        return {
-            "flops": None if kind == "contraction" and flops == 0 else flops,
-            "touched": self._touched(nests),
-        }
+        return {"flops": None if kind == "contraction" and flops == 0 else flops, "touched": self._touched(nests)}
 
-    def _touched(self, nests: Nests) -> list[Any]:
+    def _touched(self, nests: Nests) -> list[Formula]:
         """An access reaches at most one element for each point of the axes that its indices use."""
-        reached: dict[int, list[Any]] = {identity(parameter): [] for parameter in self._parameters}
+        reached: dict[int, list[Formula]] = {identity(parameter): [] for parameter in self._parameters}
         for store, scope in nests.stores:
-            nodes = [node for expr in (store.value, *store.indices) for node in subexpressions(expr)]
-            for access in [store, *(node for node in nodes if kind_of(node) == "BufferLoad")]:
+            for access in [store, *(load for expr in (store.value, *store.indices) for load in loads(expr))]:
                 if (counts := reached.get(identity(buffer_of(access)))) is not None:
-                    used = {identity(node) for index in access.indices for node in subexpressions(index)}
+                    used = loop_nests.identities(*access.indices)
                     sizes = [self._size(extent) for axis, extent in scope.extents.items() if axis in used]
                     counts.append(_combine("*", sizes))
         return [_combine("+", counts) if (counts := reached[identity(p)]) else None for p in self._parameters]
 
-    def _size(self, expr: Any) -> Any:
+    def _size(self, expr: Expr) -> Formula:
         kind = kind_of(expr)
         if kind == "IntImm":
             return int(expr.value)

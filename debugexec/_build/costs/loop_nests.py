@@ -1,13 +1,10 @@
 """A TIR kernel reduced to its stores, each with the loops and axes around it."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
-from debugexec._build.handles import identity
+from debugexec._build.foreign_types import Buffer, Expr, PrimFunc, Stmt, Var, identity
 
 REDUCTION_AXIS = 2
 _SERIAL, _PARALLEL, _THREAD_BINDING = 0, 1, 4
@@ -16,37 +13,42 @@ _OPERANDS = ("a", "b", "condition", "true_value", "false_value", "value", "body"
 
 @dataclass(frozen=True)
 class Scope:
-    axes: dict[int, Any] = field(default_factory=dict)
+    axes: dict[int, Expr] = field(default_factory=dict)
     """The extent of each enclosing block axis. Unlike loops, these don't change with the schedule."""
-    loops: dict[int, Any] = field(default_factory=dict)
+    loops: dict[int, Expr] = field(default_factory=dict)
     """The extent of each loop inside the innermost block."""
     reduces: bool = False
 
     @property
-    def extents(self) -> dict[int, Any]:
+    def extents(self) -> dict[int, Expr]:
         return self.axes | self.loops
 
 
 @dataclass
 class Nests:
-    stores: list[tuple[Any, Scope]] = field(default_factory=list)
+    stores: list[tuple[Stmt, Scope]] = field(default_factory=list)
     scheduled: bool = False
     parallel: bool = False
     opaque: bool = False
     """Whether it also does work that its stores don't show: external calls, `while` loops."""
 
 
-def kind_of(node: Any) -> str:
+def kind_of(node: Expr | Stmt) -> str:
     """TVM's versions move these classes between modules, and rename some."""
     name = type(node).__name__
     return "BufferLoad" if name == "TensorLoad" else name
 
 
-def buffer_of(access: Any) -> Any:
+def buffer_of(access: Expr | Stmt) -> Buffer:
     return access.buffer if hasattr(access, "buffer") else access.source
 
 
-def operands(expr: Any) -> list[Any]:
+def parameters(function: PrimFunc) -> list[Buffer | Var]:
+    """A buffer for each tensor, and a variable for each scalar. Up to TVM 0.26, `params` holds only handles."""
+    return [getattr(function, "buffer_map", {}).get(each, each) for each in function.params]
+
+
+def operands(expr: Expr) -> list[Expr]:
     kind = kind_of(expr)
     if kind in ("Var", "SizeVar", "IntImm", "FloatImm", "StringImm"):
         return []
@@ -57,7 +59,7 @@ def operands(expr: Any) -> list[Any]:
     return [getattr(expr, name) for name in _OPERANDS if hasattr(expr, name)]
 
 
-def subexpressions(expr: Any) -> Iterator[Any]:
+def _subexpressions(expr: Expr) -> Iterator[Expr]:
     """Each node once, as expressions share operands."""
     pending, seen = [expr], {}
     while pending:
@@ -68,7 +70,16 @@ def subexpressions(expr: Any) -> Iterator[Any]:
             pending.extend(operands(node))
 
 
-def is_product_sum(store: Any) -> bool:
+def loads(expr: Expr) -> list[Expr]:
+    return [node for node in _subexpressions(expr) if kind_of(node) == "BufferLoad"]
+
+
+def identities(*exprs: Expr) -> set[int]:
+    """Of all that the expressions are made of, such as their variables."""
+    return {identity(node) for expr in exprs for node in _subexpressions(expr)}
+
+
+def is_product_sum(store: Stmt) -> bool:
     """Whether it reads `total = total + a * b`, of two tensors: a sum of squares is a plain reduction."""
     if kind_of(store) != "BufferStore" or kind_of(store.value) != "Add":
         return False
@@ -78,23 +89,18 @@ def is_product_sum(store: Any) -> bool:
     if kind_of(term) != "Mul":
         return False
     left, right = (
-        {
-            (identity(buffer_of(node)), *map(identity, node.indices))
-            for node in subexpressions(factor)
-            if kind_of(node) == "BufferLoad"
-        }
-        for factor in (term.a, term.b)
+        {(identity(buffer_of(load)), *map(identity, load.indices)) for load in loads(side)} for side in (term.a, term.b)
     )
     return bool(left and right) and left != right
 
 
-def read_nests(function: Any) -> Nests:
+def read_nests(function: PrimFunc) -> Nests:
     nests = Nests()
     _visit(function.body, Scope(), nests)
     return nests
 
 
-def _visit(statement: Any, scope: Scope, nests: Nests) -> None:
+def _visit(statement: Stmt, scope: Scope, nests: Nests) -> None:
     kind = kind_of(statement)
     if kind == "BufferStore":
         nests.stores.append((statement, scope))
@@ -116,7 +122,7 @@ def _visit(statement: Any, scope: Scope, nests: Nests) -> None:
                 _visit(part, scope, nests)
 
 
-def _inside(realize: Any, outer: Scope) -> Scope:
+def _inside(realize: Stmt, outer: Scope) -> Scope:
     block_axes = list(zip(realize.block.iter_vars, realize.iter_values, strict=True))
     if not block_axes:
         return outer
@@ -128,7 +134,7 @@ def _inside(realize: Any, outer: Scope) -> Scope:
     return Scope(axes, {}, reduces)
 
 
-def _in_lowering_order(realize: Any, scope: Scope) -> bool:
+def _in_lowering_order(realize: Stmt, scope: Scope) -> bool:
     """Lowering gives each axis one loop, in the axes' order."""
     values = [value for value in realize.iter_values if kind_of(value) != "IntImm"]
     own = [identity(value) for value in values if identity(value) not in scope.axes]

@@ -1,7 +1,5 @@
 """ONNX models: loading them, naming their nodes and importing them into Relax."""
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import io
@@ -11,19 +9,31 @@ import re
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-from debugexec._base.messages import cause, listing
-from debugexec._build.importers.source import Imported, Layer, hook_missing, require
+from debugexec._base.messages import cause
+from debugexec._build.foreign_calls import require, reraised_as
+from debugexec._build.foreign_types import (
+    Expr,
+    GraphProto,
+    IRModule,
+    ModelProto,
+    NodeProto,
+    SourceModel,
+    ValueInfoProto,
+)
+from debugexec._build.importers.source import Imported, Layer, hook_missing, unsupported
 from debugexec._build.shapes import Shape, bind_symbols, substitute
 from debugexec._types.build_info import file_sha256
 from debugexec.errors import InputError
 
 # How protobuf encodes the key under which a tensor names its file.
 _LOCATION_KEY = b"\n\x08location"
+_CANNOT_IMPORT = "TVM cannot import the ONNX model: "
 
 
-def load_onnx(model: Any) -> Any:
+def load_onnx(model: SourceModel) -> ModelProto:
     """A private copy of a path's model or of a ModelProto, with its weights and with unique node names."""
     onnx = require("onnx", "onnx")
     if isinstance(model, onnx.ModelProto):
@@ -40,20 +50,16 @@ def load_onnx(model: Any) -> Any:
     return proto
 
 
-def _read(onnx: Any, path: str) -> Any:
+def _read(onnx: ModuleType, path: str) -> ModelProto:
     try:
         proto = onnx.load(path, format="protobuf", load_external_data=False)
     except OSError as error:
         raise InputError(f"Cannot read {path!r}: {error.strerror}.") from None
     except Exception as error:
         raise InputError(f"{path!r} is not an ONNX model, or is cut short: {cause(error)}") from None
-    try:
+    advice = " They must lie beside it as plain files; copy links with cp -L."
+    with reraised_as(InputError, f"Cannot read the external weights of {path!r}: ", advice):
         onnx.load_external_data_for_model(proto, str(Path(path).absolute().parent))
-    except Exception as error:
-        raise InputError(
-            f"Cannot read the external weights of {path!r}: {cause(error)} They must lie beside it as plain files; "
-            "copy links with cp -L."
-        ) from None
     return proto
 
 
@@ -80,7 +86,7 @@ def _weight_files(path: Path) -> list[Path]:
     return [path.parent / name for name in sorted(names) if (path.parent / name).is_file()]
 
 
-def all_nodes(graph: Any) -> Iterator[Any]:
+def all_nodes(graph: GraphProto) -> Iterator[NodeProto]:
     """In the graph's order, with the nodes of a branch before their `If`."""
     for node in graph.node:
         for attribute in node.attribute:
@@ -89,7 +95,7 @@ def all_nodes(graph: Any) -> Iterator[Any]:
         yield node
 
 
-def name_nodes(model: Any) -> None:
+def name_nodes(model: ModelProto) -> None:
     """Names an unnamed node `<operator>_<position>`, and a repeated one `<name>_<position>`, in place."""
     nodes = list(all_nodes(model.graph))
     taken = {node.name for node in nodes}
@@ -104,31 +110,26 @@ def name_nodes(model: Any) -> None:
         seen.add(node.name)
 
 
-def real_inputs(model: Any) -> list[Any]:
+def real_inputs(model: ModelProto) -> list[ValueInfoProto]:
     """Old exporters list the weights as inputs too."""
     weights = {tensor.name for tensor in model.graph.initializer}
     return [value for value in model.graph.input if value.name not in weights]
 
 
-def import_onnx(model: Any, input_shapes: Mapping[str, Shape]) -> Imported:
+def import_model(model: SourceModel, input_shapes: Mapping[str, Shape]) -> Imported:
     proto = load_onnx(model)
     _set_shapes(proto, input_shapes)
     # The importer prints its operands when it fails, and warns of every symbolic dimension.
     with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        try:
-            module, layers = _convert(proto)
-        except InputError:
-            raise
-        except Exception as error:
-            raise _import_error(proto, error) from None
+        module, layers = _convert(proto)
     parameters = [str(parameter.name) for parameter in module["main"].params]
     source_names = dict(zip(parameters, (value.name for value in real_inputs(proto)), strict=False))
     note = hook_missing("ONNXGraphImporter._convert_operator") if layers is None else None
     return Imported(module, layers or [], source_names=source_names, names_note=note)
 
 
-def _declared_shape(value: Any) -> Shape | None:
+def _declared_shape(value: ValueInfoProto) -> Shape | None:
     if not value.type.tensor_type.HasField("shape"):
         return None
     # TVM would take all unnamed dimensions to be equal.
@@ -139,7 +140,7 @@ def _declared_shape(value: Any) -> Shape | None:
     )
 
 
-def _set_shapes(model: Any, given: Mapping[str, Shape]) -> None:
+def _set_shapes(model: ModelProto, given: Mapping[str, Shape]) -> None:
     declared = {value.name: _declared_shape(value) for value in real_inputs(model)}
     bound = bind_symbols(declared, given)
     for value in real_inputs(model):
@@ -155,24 +156,23 @@ def _set_shapes(model: Any, given: Mapping[str, Shape]) -> None:
             target.dim.add(**{"dim_value": size} if isinstance(size, int) and size else {"dim_param": str(size)})
 
 
-def _convert(model: Any) -> tuple[Any, list[Layer] | None]:
+def _convert(model: ModelProto) -> tuple[IRModule, list[Layer] | None]:
     from tvm.relax.frontend.onnx import onnx_frontend
 
     stock = getattr(onnx_frontend, "ONNXGraphImporter", None)
     if stock is None or not hasattr(stock, "_convert_operator"):
-        return onnx_frontend.from_onnx(model), None
+        with reraised_as(InputError, _CANNOT_IMPORT):
+            return onnx_frontend.from_onnx(model), None
     importer = stock(None, "float32")
     convert = importer._convert_operator
     nodes = {node.name: node for node in all_nodes(model.graph)}
     layers: list[Layer] = []
 
-    def convert_and_record(op_name: str, inputs: Any, attrs: Any, *rest: Any, **options: Any) -> Any:
+    def convert_and_record(op_name: str, inputs: list[Expr], attrs: dict[str, Any], *rest: Any, **options: Any) -> Expr:
         node = nodes.get(attrs.get("tvm_custom", {}).get("name"))
-        try:
+        where = f"node {node.name!r}" if node else "a node"
+        with reraised_as(InputError, f"TVM cannot import {where} ({op_name}): "):
             result = convert(op_name, inputs, attrs, *rest, **options)
-        except Exception as error:
-            where = f"node {node.name!r}" if node else "a node"
-            raise InputError(f"TVM cannot import {where} ({op_name}): {cause(error)}") from None
         if node:
             layers.append(Layer(node.name, op_name, result, tuple(name or None for name in node.output)))
         return result
@@ -181,19 +181,19 @@ def _convert(model: Any) -> tuple[Any, list[Layer] | None]:
     opset = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 1)
     try:
         return importer.from_onnx(model.graph, opset), layers if layers or not nodes else None
+    except InputError:
+        raise
+    except Exception as error:
+        raise _import_error(model, error) from None
     finally:
         del importer._convert_operator  # A cycle would keep a second copy of the weights alive.
 
 
-def _import_error(model: Any, error: Exception) -> InputError:
+def _import_error(model: ModelProto, error: Exception) -> InputError:
     if isinstance(error, NotImplementedError):
         mentioned = set(re.findall(r"\w+", str(error).rpartition(":")[2]))
-        nodes = [node for node in all_nodes(model.graph) if node.op_type in mentioned]
-        if nodes:
-            return InputError(
-                f"TVM cannot import the operator {listing(dict.fromkeys(node.op_type for node in nodes))}, "
-                f"used by node {listing((node.name for node in nodes), 4)}. Export the model without it."
-            )
+        if nodes := [node for node in all_nodes(model.graph) if node.op_type in mentioned]:
+            return unsupported([node.op_type for node in nodes], [node.name for node in nodes])
     if isinstance(error, KeyError):
         for node in all_nodes(model.graph):
             if error.args and error.args[0] in list(node.input):
@@ -201,4 +201,4 @@ def _import_error(model: Any, error: Exception) -> InputError:
                     f"Node {node.name!r} reads {error.args[0]!r}, which no earlier node makes. "
                     "An ONNX graph must be complete and in topological order."
                 )
-    return InputError(f"TVM cannot import the ONNX model: {cause(error)}")
+    return InputError(_CANNOT_IMPORT + cause(error))

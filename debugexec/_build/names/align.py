@@ -4,8 +4,6 @@ Variable names survive most passes, so a tagged name identifies a value. They do
 also merges equal functions; there the two dataflow graphs are matched from the results backwards.
 """
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable
 

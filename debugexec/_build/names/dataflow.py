@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Union
+from typing import NamedTuple, Union
 
 import tvm
 from tvm import relax
 
-from debugexec._build.handles import identity
+from debugexec._build.foreign_types import Expr, IRModule, RelaxFunction, RelaxType, Var, VarBinding, identity
+from debugexec._build.signature import relax_functions
 
 IF = "<if>"
 _CALLS_FIRST_ARGUMENT = {
@@ -60,7 +61,7 @@ Value = Union[Output, str, None, tuple["Value", ...]]  # noqa: UP007
 class Binding(NamedTuple):
     name: str
     value: Value
-    node: Any
+    node: VarBinding
 
 
 @dataclass
@@ -79,20 +80,12 @@ def leaves(value: Value) -> Iterator[Value]:
         yield value
 
 
-def relax_functions(module: Any) -> dict[str, Any]:
-    return {
-        str(name.name_hint): function
-        for name, function in module.functions_items()
-        if isinstance(function, relax.Function)
-    }
-
-
-def is_group(function: Any) -> bool:
+def is_group(function: RelaxFunction) -> bool:
     """Whether a fusion pass made it, as one future kernel."""
     return bool(function.attrs) and any(key in function.attrs for key in ("Primitive", "Codegen"))
 
 
-def callee_name(target: Any) -> str:
+def callee_name(target: Expr) -> str:
     if isinstance(target, tvm.ir.GlobalVar):
         return str(target.name_hint)
     if isinstance(target, relax.ExternFunc):
@@ -100,7 +93,7 @@ def callee_name(target: Any) -> str:
     return str(target.name) if isinstance(target, tvm.ir.Op) else "<closure>"
 
 
-def read_flows(module: Any, known: Container[str] | None = None) -> dict[str, Flow]:
+def read_flows(module: IRModule, known: Container[str] | None = None) -> dict[str, Flow]:
     """With `known`, the bodies of the groups that are not in it are read too."""
     functions = relax_functions(module)
     groups = {name: function for name, function in functions.items() if is_group(function)}
@@ -113,17 +106,17 @@ def read_flows(module: Any, known: Container[str] | None = None) -> dict[str, Fl
 
 
 class _Reader:
-    def __init__(self, groups: dict[str, Any]) -> None:
+    def __init__(self, groups: dict[str, RelaxFunction]) -> None:
         self._groups = groups
         self._variables: dict[int, Value] = {}
         self._flow = Flow()
 
-    def function(self, function: Any, args: Any) -> Flow:
+    def function(self, function: RelaxFunction, args: Sequence[Value]) -> Flow:
         self._variables.update(zip(map(identity, function.params), args, strict=True))
         self._flow.result = self._sequence(function.body)
         return self._flow
 
-    def _sequence(self, body: Any) -> Value:
+    def _sequence(self, body: Expr) -> Value:
         for block in body.blocks:
             for binding in block.bindings:
                 variable = binding.var
@@ -132,7 +125,7 @@ class _Reader:
                 self._flow.bindings.append(Binding(str(variable.name), value, binding))
         return self._operand(body.body)
 
-    def _operand(self, expr: Any) -> Value:
+    def _operand(self, expr: Expr) -> Value:
         if isinstance(expr, relax.Tuple):
             return tuple(map(self._operand, expr.fields))
         if isinstance(expr, relax.TupleGetItem):
@@ -140,7 +133,7 @@ class _Reader:
             return whole[expr.index] if isinstance(whole, tuple) else whole and PARAMETER
         return self._variables.get(identity(expr)) if isinstance(expr, relax.Var) else None
 
-    def _bound(self, expr: Any, variable: Any) -> Value:
+    def _bound(self, expr: Expr, variable: Var) -> Value:
         if isinstance(expr, relax.If):
             args = (
                 self._operand(expr.cond),
@@ -164,14 +157,14 @@ class _Reader:
             return body.result
         return value
 
-    def _add(self, callee: str, args: tuple[Value, ...], variable: Any) -> tuple[Step, Value]:
+    def _add(self, callee: str, args: tuple[Value, ...], variable: Var) -> tuple[Step, Value]:
         constant = all(leaf is None or (isinstance(leaf, Output) and leaf.step.constant) for leaf in leaves(args))
         step = Step(callee, str(variable.name), args, 0, constant)
         self._flow.steps.append(step)
         return step, _outputs(step, variable.ty)
 
 
-def _outputs(step: Step, kind: Any) -> Value:
+def _outputs(step: Step, kind: RelaxType) -> Value:
     if isinstance(kind, relax.TupleType):
         return tuple(_outputs(step, item) for item in kind.fields)
     step.outputs += 1

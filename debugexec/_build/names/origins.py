@@ -1,13 +1,10 @@
 """Which source layer each call of a freshly imported module came from."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import Any
 
 from tvm import relax
 
-from debugexec._build.handles import identity
+from debugexec._build.foreign_types import Expr, IRModule, RelaxType, Var, identity
 from debugexec._build.importers.source import Imported, Layer
 from debugexec._build.names import align
 from debugexec._build.names.dataflow import Flow, Output, Value, is_group, leaves, read_flows
@@ -15,11 +12,11 @@ from debugexec._build.names.dataflow import Flow, Output, Value, is_group, leave
 _RESHAPES = {"relax.reshape", "relax.flatten", "relax.squeeze", "relax.expand_dims"}
 
 
-def tag_bindings(module: Any) -> tuple[Any, set[str]]:
+def tag_bindings(module: IRModule) -> tuple[IRModule, set[str]]:
     """A copy in which every binding has a name that no pass will give to a new one, and those names."""
     tags: set[str] = set()
 
-    def tagged(variable: Any) -> str:
+    def tagged(variable: Var) -> str:
         tags.add(name := f"{variable.name}_at{len(tags)}")
         return name
 
@@ -27,15 +24,15 @@ def tag_bindings(module: Any) -> tuple[Any, set[str]]:
     class Tagger(relax.PyExprMutator):
         parameters: set[int]
 
-        def visit_var_def_(self, variable: Any) -> Any:
+        def visit_var_def_(self, variable: Var) -> Var:
             if identity(variable) in self.parameters:
                 return variable
             return relax.Var(tagged(variable), self._type_of(variable))
 
-        def visit_dataflow_var_def_(self, variable: Any) -> Any:
+        def visit_dataflow_var_def_(self, variable: Var) -> Var:
             return relax.DataflowVar(tagged(variable), self._type_of(variable))
 
-        def _type_of(self, variable: Any) -> Any:
+        def _type_of(self, variable: Var) -> RelaxType:
             kind = variable.ty
             if isinstance(kind, relax.TensorType) and isinstance(kind.shape, relax.Var):
                 return relax.TensorType(self.visit_expr(kind.shape), kind.dtype, kind.vdevice)
@@ -96,7 +93,7 @@ def _mark_results(flow: Flow, layers: list[Layer]) -> None:
                             tensor.step.values.setdefault(tensor.index, name)
 
 
-def _parts(result: Any) -> Iterator[Any]:
+def _parts(result: Expr | list[Expr]) -> Iterator[Expr]:
     if isinstance(result, relax.Tuple):
         result = list(result.fields)
     yield from result if isinstance(result, (list, tuple)) else [result]

@@ -1,20 +1,19 @@
 """Watching a pipeline from the side, to learn the origin of each kernel call that it ends with."""
 
-from __future__ import annotations
-
 import contextlib
 import weakref
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import Any
 
 import tvm
 from tvm import relax
 
 from debugexec._base.messages import cause, counted
+from debugexec._build.foreign_types import Expr, IRModule, PassInfo, RelaxFunction
 from debugexec._build.importers.source import Imported
 from debugexec._build.names import align, origins
-from debugexec._build.names.dataflow import Flow, Step, callee_name, read_flows, relax_functions
+from debugexec._build.names.dataflow import Flow, Step, callee_name, read_flows
+from debugexec._build.signature import relax_functions
 from debugexec._runtime.relax.sites import flatten
 from debugexec._types.build_info import Site
 
@@ -43,6 +42,7 @@ class NameTracker:
 
     @contextlib.contextmanager
     def _guard(self) -> Iterator[None]:
+        """Gives up the names and says why. It catches everything, as IR of an unknown form can fail in any way."""
         try:
             yield
         except Exception as error:
@@ -60,16 +60,16 @@ class NameTracker:
                 align.copy_origin(before, after)
         self.module = module
 
-    def watching(self) -> Any:
+    def watching(self) -> contextlib.AbstractContextManager[object]:
         """The caller's pass context, plus an instrument."""
         tracker = weakref.proxy(self)  # TVM never frees an instrument, and the tracker holds the weights.
 
         @tvm.instrument.pass_instrument
         class Watcher:
-            def run_before_pass(self, module: Any, info: Any) -> None:
+            def run_before_pass(self, module: IRModule, info: PassInfo) -> None:
                 tracker._before(module, str(info.name))
 
-            def run_after_pass(self, module: Any, info: Any) -> None:
+            def run_after_pass(self, module: IRModule, info: PassInfo) -> None:
                 tracker._after(module, str(info.name))
 
         current = tvm.transform.PassContext.current()
@@ -81,7 +81,7 @@ class NameTracker:
             config=dict(current.config),
         )
 
-    def _before(self, module: Any, name: str) -> None:
+    def _before(self, module: IRModule, name: str) -> None:
         self.saw_fusion |= name in _FUSES
         self._layout_kept &= name not in _CHANGES_LAYOUT
         if self._finished or (name not in _FUSES and name != _DROPS_NAMES):
@@ -93,7 +93,7 @@ class NameTracker:
                 align.carry_by_name(self._flows[function], flows[function], self._tags)
             self._flows, self._finished = flows, name == _DROPS_NAMES
 
-    def _after(self, module: Any, name: str) -> None:
+    def _after(self, module: IRModule, name: str) -> None:
         if name in _FUSES and not self._finished:
             with self._guard():
                 flows = read_flows(module, known=self._before_fusion)
@@ -101,7 +101,7 @@ class NameTracker:
                     align.carry_through_fusion(self._flows.get(function, Flow()), flow)
                 self._flows = flows
 
-    def sites(self, lowered: Any) -> dict[str, tuple[Site, ...]]:
+    def sites(self, lowered: IRModule) -> dict[str, tuple[Site, ...]]:
         """The statements of the module that code generation takes."""
         if not self._finished:
             self._flows = {}
@@ -119,7 +119,7 @@ class NameTracker:
             self.note = f"{counted(unnamed, 'kernel call')} could not be traced to a source layer."
         return described
 
-    def _describe(self, function: Any, flow: Flow, kernels: set[str]) -> tuple[Site, ...]:
+    def _describe(self, function: RelaxFunction, flow: Flow, kernels: set[str]) -> tuple[Site, ...]:
         skeleton = _statements(function.body, kernels)
         counts = Counter(site.kernel for site in flatten(skeleton))
         steps: dict[str, list[Step]] = defaultdict(list)
@@ -146,7 +146,7 @@ class NameTracker:
         )
 
 
-def _statements(body: Any, kernels: set[str]) -> tuple[Site, ...]:
+def _statements(body: Expr, kernels: set[str]) -> tuple[Site, ...]:
     sites = []
     for block in body.blocks:
         for binding in block.bindings:

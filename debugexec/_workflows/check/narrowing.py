@@ -2,11 +2,11 @@
 
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from debugexec._analysis.numerics.closeness import Array
 from debugexec._analysis.numerics.divergence import Cause
 from debugexec._base.messages import listing
+from debugexec._build.foreign_calls import Refusal
 from debugexec._workflows.check.pieces import Piece, PieceCompiler, Recipe
 from debugexec._workflows.check.references.framework import Operation
 from debugexec._workflows.check.references.run import Reference, operands
@@ -37,10 +37,10 @@ class Narrower:
         self._trusted = trusted
 
     def narrow(self, name: str, wrong: Array, is_fused: bool) -> Fault | None:
-        """None where every operation is right, and one of them only magnified another's rounding."""
+        """Finds why the tensor `name` is wrong; None where one operation only magnified another's rounding."""
         region = self._reference.region(name, self._trusted)
         unconfirmed, right_when_apart = None, False
-        for operations, piece in self._opened_up(name, region):
+        for operations, piece in self._unfused_pieces(name, region):
             culprit = self._first_wrong(operations, piece)
             found = piece.actual[name]
             if self._judge.measure(found, wrong).agrees:
@@ -55,35 +55,38 @@ class Narrower:
             return self._blame(*unconfirmed)
         if not right_when_apart:  # no build of the whole region worked, but one of a single operation may
             for operation in region[-_MOST_TO_SHRINK:]:
-                if alone := self._shown_by([operation]):
+                if alone := self._wrong_piece([operation]):
                     return Fault("operator", _WRONG_ALONE, operation, alone)
-        return self._of_no_single_operation(region, right_when_apart, is_fused)
+        return self._explain_without_culprit(region, right_when_apart, is_fused)
 
-    def _opened_up(self, name: str, region: list[Operation]) -> Iterator[tuple[list[Operation], Piece]]:
+    def _unfused_pieces(self, name: str, region: list[Operation]) -> Iterator[tuple[list[Operation], Piece]]:
         """Ever larger builds that hold the region. Each of its tensors is an output, so none is fused away."""
         wider = self._reference.region(name, self._trusted, constants=True)
         for operations in [region, wider] if wider != region else [region]:
-            if operations and (piece := self._compiler.compile(operations, self._tensors(operations))):
+            if operations and (piece := self._compiler.compile(operations, self._output_tensors(operations))):
                 yield operations, piece
         # A pass may treat a node by its place in the model, and symbolic shapes are only found there.
         if self._recipe.is_exact and region:
-            read = [each for each in operands(region) if self._reference.has_tensor(each)]
-            read = [each for each in read if not self._reference.is_constant(each)]
-            if piece := self._compiler.compile_whole(read + self._tensors(region)):
+            read = list(filter(self._reference.is_varying_tensor, operands(region)))
+            if piece := self._compiler.compile_whole(read + self._output_tensors(region)):
                 yield region, piece
 
-    def _tensors(self, operations: Sequence[Operation]) -> list[str]:
+    def _output_tensors(self, operations: Sequence[Operation]) -> list[str]:
         return [name for operation in operations for name in operation.outputs if self._reference.has_tensor(name)]
 
     def _first_wrong(self, operations: Sequence[Operation], piece: Piece) -> Operation | None:
-        """Each operation is judged on the inputs that TVM gave it."""
+        """The first operation that is wrong for the inputs that TVM gave it; None too where those are unusable."""
         given = dict(piece.actual)
         for operation in operations:
             own = {name: given[name] for name in operation.inputs if name in given}
+            for name in own.keys() & piece.expected.keys():
+                example = piece.expected[name]
+                if own[name].size != example.size:
+                    return None
+                own[name] = own[name].astype(example.dtype).reshape(example.shape)
             try:
-                own = {name: _typed_like(value, piece.expected.get(name)) for name, value in own.items()}
                 expected = self._reference.evaluate([operation], own)
-            except Exception:  # its inputs were wrong already
+            except Refusal:
                 return None
             for name in operation.outputs:
                 if name not in piece.actual:
@@ -95,12 +98,12 @@ class Narrower:
         return None
 
     def _blame(self, culprit: Operation, context: Piece) -> Fault:
-        if piece := self._shown_by([culprit]):
+        if piece := self._wrong_piece([culprit]):
             return Fault("operator", _WRONG_ALONE, culprit, piece)
         text = "It is wrong for the inputs that it gets in the model, but a model of it alone does not show that."
         return Fault("context", text, culprit, context)
 
-    def _of_no_single_operation(self, region: list[Operation], right_when_apart: bool, is_fused: bool) -> Fault:
+    def _explain_without_culprit(self, region: list[Operation], right_when_apart: bool, is_fused: bool) -> Fault:
         computing = [operation for operation in region if not operation.is_view]
         only = computing[0] if len(computing) == 1 else None
         wrong = "It is wrong even on the reference's inputs, so this is not rounding."
@@ -121,17 +124,17 @@ class Narrower:
 
     def _smallest_fused(self, region: list[Operation]) -> Piece | None:
         ends = range(2, len(region) + 1) if len(region) <= _MOST_TO_SHRINK else [len(region)]
-        pieces = (self._shown_by(_leading_to_last(region[:end])) for end in ends)
+        pieces = (self._wrong_piece(_needed_by_last(region[:end])) for end in ends)
         piece = next(filter(None, pieces), None)
         while piece and 2 < len(piece.operations) <= _MOST_TO_SHRINK:
-            if not (smaller := self._shown_by(piece.operations[1:])):
+            if not (smaller := self._wrong_piece(piece.operations[1:])):
                 break
             piece = smaller
         return piece
 
-    def _shown_by(self, operations: Sequence[Operation]) -> Piece | None:
-        """The piece, if the last operation's results are wrong in it."""
-        piece = self._compiler.compile(operations, self._tensors(operations[-1:]))
+    def _wrong_piece(self, operations: Sequence[Operation]) -> Piece | None:
+        """Compiles the operations alone, and returns the piece if the last one's results are wrong in it."""
+        piece = self._compiler.compile(operations, self._output_tensors(operations[-1:]))
         return piece if piece and not all(self._is_right(piece, name, operations) for name in piece.actual) else None
 
     def _is_right(self, piece: Piece, name: str, operations: Sequence[Operation]) -> bool:
@@ -144,11 +147,7 @@ def _misshapen(actual: Array, expected: Array) -> bool:
     return actual.shape != expected.shape and not actual.size == expected.size == 1
 
 
-def _typed_like(value: Any, example: Any) -> Any:
-    return value if example is None else value.astype(example.dtype).reshape(example.shape)
-
-
-def _leading_to_last(operations: Sequence[Operation]) -> list[Operation]:
+def _needed_by_last(operations: Sequence[Operation]) -> list[Operation]:
     kept, needed = [], set(operations[-1].outputs)
     for operation in reversed(operations):
         if not needed.isdisjoint(operation.outputs):

@@ -4,20 +4,22 @@ import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from debugexec._analysis.numerics.closeness import Array
 from debugexec._build.build import compile_model
+from debugexec._build.foreign_calls import Refusal
+from debugexec._build.foreign_types import SourceModel
 from debugexec._build.options import BuildOptions
 from debugexec._process import logs
 from debugexec._runtime import compat, tensors
+from debugexec._runtime.compat import Device
 from debugexec._runtime.loading import load_program
 from debugexec._runtime.program import Observer
 from debugexec._workflows.check.references.framework import Framework, Operation, Values
 from debugexec._workflows.check.references.run import Reference, operands
-from debugexec.errors import DumpError
+from debugexec.errors import DumpError, InputError, KernelError
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Recipe:
     """How to compile a piece as the model was compiled."""
 
     options: BuildOptions
-    device: Any
+    device: Device
     is_exact: bool
     """False where the build had passes of the user's, which are not at hand."""
 
@@ -35,7 +37,7 @@ class Piece:
     """Some operations, compiled on their own and run on the reference's values."""
 
     operations: Sequence[Operation]
-    model: Any
+    model: SourceModel
     inputs: Values
     actual: Values
     expected: Values
@@ -71,17 +73,14 @@ class PieceCompiler:
     def compile(self, operations: Sequence[Operation], outputs: list[str]) -> Piece | None:
         reference = self._reference
         given, expected = reference.values(operands(operations)), reference.values(outputs)
-        inputs = {
-            name: given.pop(name)
-            for name in list(given)
-            if reference.has_tensor(name) and not reference.is_constant(name)
-        }
+        inputs = {name: given.pop(name) for name in list(given) if reference.is_varying_tensor(name)}
         options = replace(self._recipe.options, input_shapes={})
         try:
             model = self._framework.part(operations, inputs, given, expected)
-            return Piece(operations, model, inputs, self._run(model, options, inputs, outputs), expected)
-        except Exception:
+        except Refusal:
             return None
+        actual = self._run(model, options, inputs, outputs)
+        return None if actual is None else Piece(operations, model, inputs, actual, expected)
 
     def compile_whole(self, outputs: list[str]) -> Piece | None:
         framework = self._framework
@@ -89,20 +88,22 @@ class PieceCompiler:
         added = {name: value for name, value in expected.items() if name not in framework.outputs}
         if (model := framework.exposing(added)) is None:
             return self.compile(framework.operations, [*framework.outputs, *added])
-        try:
-            actual = self._run(model, self._recipe.options, inputs, [*framework.outputs, *added])
-        except Exception:
+        if (actual := self._run(model, self._recipe.options, inputs, [*framework.outputs, *added])) is None:
             return None
         return Piece(framework.operations, model, inputs, {name: actual[name] for name in expected}, expected)
 
-    def _run(self, model: Any, options: BuildOptions, inputs: Values, outputs: list[str]) -> dict[str, Array]:
-        with logs.quiet():
-            program = load_program(*compile_model(model, options), self._recipe.device)
-        program.inputs.set(dict(enumerate(inputs.values())))
-        return dict(zip(outputs, map(as_array, program.walk(Observer()).outputs), strict=True))
+    def _run(self, model: SourceModel, options: BuildOptions, inputs: Values, outputs: list[str]) -> Values | None:
+        try:
+            with logs.quiet():
+                program = load_program(*compile_model(model, options), self._recipe.device)
+            program.inputs.set(dict(enumerate(inputs.values())))
+            results = program.walk(Observer()).outputs
+        except (InputError, KernelError):
+            return None
+        return dict(zip(outputs, map(as_array, results), strict=True)) if len(results) == len(outputs) else None
 
 
-def as_array(output: Any) -> Array:
+def as_array(output: compat.Tensor | Sequence[int] | float) -> Array:
     """A model may also return a shape or a number."""
     if compat.is_tensor(output):
         return tensors.read(output)

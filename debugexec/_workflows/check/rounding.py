@@ -7,6 +7,7 @@ import numpy as np
 from debugexec._analysis.numerics import closeness
 from debugexec._analysis.numerics.closeness import Array, Errors, Limits, Tolerance
 from debugexec._base import dtypes
+from debugexec._build.foreign_calls import Refusal
 from debugexec._workflows.check.references.framework import Operation, Values
 from debugexec._workflows.check.references.run import Reference, operands
 
@@ -51,10 +52,12 @@ class Judge:
             for _ in range(_TRIALS if inputs else 0):
                 jittered = {key: _jittered(value, random) for key, value in inputs.items()}
                 try:
-                    moved = self._reference.evaluate(operations, {**(given or {}), **jittered})[name].reshape(-1)[wrong]
-                except Exception:  # the jitter changed an index or a shape
+                    moved = self._reference.evaluate(operations, {**(given or {}), **jittered})[name]
+                except Refusal:  # the jitter put an index out of range
                     return False
-                movement = np.fmax(movement, np.abs(moved.astype(np.float64) - wanted))
+                if moved.size != expected.size:  # or it changed a shape
+                    return False
+                movement = np.fmax(movement, np.abs(moved.reshape(-1)[wrong].astype(np.float64) - wanted))
             # A step, as in Floor or Round, moves by far more than rounding does, and excuses nothing.
             peak = max(closeness.magnitude(array)[0] for array in (expected, *inputs.values()))
             movement[~(movement <= errors.rtol * peak)] = 0

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from debugexec._dump.dump import Dump, contents
 from debugexec._measure.capture import Announcer
 from debugexec._process import progress
 from debugexec._runtime import tensors
+from debugexec._runtime.compat import Tensor
 from debugexec._runtime.program import Call, Program
 from debugexec._types.nodes import Node
 from debugexec._workflows.check.narrowing import Fault, Narrower
@@ -49,8 +49,8 @@ class Search:
         self._trusted: set[str] = set()
         self.notes: list[str] = []
 
-    def compare(self, outputs: list[Any]) -> None:
-        """The run as it really was, with whatever error built up in it."""
+    def compare(self, outputs: list[Tensor]) -> None:
+        """Measures each tensor of the run against the reference's, with whatever error has built up in it."""
         reference, dump = self._reference, self._dump
         for node in progress.tracked(dump.nodes, "comparing", len(dump.nodes), "node"):
             for position, info in enumerate(node.outputs):
@@ -165,7 +165,7 @@ class Search:
                 named = any(info.name for info in node.outputs)
                 yield NodeResult(node, reason="no reference value" if named else "no source tensor", details=own)
 
-    def outputs(self) -> list[dict[str, Any]]:
+    def outputs(self) -> list[dict[str, object]]:
         probes = sorted((probe for probe in self._probes if probe.is_model_output), key=lambda probe: probe.position)
         return [
             {"name": probe.tensor, "status": probe.status, "max_abs_error": probe.errors.max_abs_error}
@@ -181,16 +181,16 @@ class _Corrector(Announcer):
         self._reference = reference
         self._kept = kept
         # A tensor and its reshaped copy share a name, and node indices shift where a branch goes the other way.
-        self._ahead: dict[str, list[Probe]] = defaultdict(list)
+        self._pending: dict[str, list[Probe]] = defaultdict(list)
         for probe in reversed(probes):
             if not probe.is_model_output:
-                self._ahead[probe.tensor].append(probe)
+                self._pending[probe.tensor].append(probe)
 
     def after(self, call: Call) -> None:
         for tensor, info in zip(call.outputs, call.node.outputs, strict=True):
             if info.name and self._reference.has_tensor(info.name):
                 progress.beat("correcting tensors", expected_s=info.nbytes / 1e7)
-                if self._ahead[info.name] and not (probe := self._ahead[info.name].pop()).errors.agrees:
+                if self._pending[info.name] and not (probe := self._pending[info.name].pop()).errors.agrees:
                     self._kept[probe] = tensors.read(tensor, borrow=True)
                 expected = self._reference.value(info.name)
                 if expected.size == np.prod(info.shape):

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from debugexec.opperf._cases.input_dicts import InputDict
 from debugexec.opperf._cases.values import COORDINATES, POSITIVE, Indices, Values
 
 
@@ -12,7 +13,7 @@ class Entry:
     path: str
     """Under `tvm.relax.op`."""
     category: str
-    inputs: tuple[Mapping[str, Any], ...]
+    inputs: tuple[InputDict, ...]
     """Each starts with the operator's leading parameters, in order and by Relax's names."""
     values: Mapping[str, Values | Indices]
     """For the tensors that cannot hold any value from -1 to 1."""

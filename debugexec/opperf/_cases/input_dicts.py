@@ -6,6 +6,7 @@ from typing import Any
 
 from debugexec.errors import InputError
 
+InputDict = Mapping[str, Any]  # shapes, arrays and attributes, by parameter
 # MXNet's names, and the position of the parameter that each stands for.
 ALIASES = {"lhs": 0, "rhs": 1, "data": 0}
 # Under these names, as Relax uses them, a tuple of integers is no tensor's shape.
@@ -14,15 +15,15 @@ _ATTRIBUTES = """axes axis begin dilation end indices_or_sections kernel_size ou
 ATTRIBUTE_NAMES = frozenset(_ATTRIBUTES.split())
 
 
-def is_shape(value: Any) -> bool:
+def is_shape(value: object) -> bool:
     return isinstance(value, (tuple, list)) and all(isinstance(size, numbers.Integral) for size in value)
 
 
-def is_array(value: Any) -> bool:
+def is_array(value: object) -> bool:
     return (hasattr(value, "__array__") or hasattr(value, "__dlpack__")) and not isinstance(value, numbers.Number)
 
 
-def by_parameter(given: Mapping[str, Any], parameters: Sequence[str]) -> dict[str, Any]:
+def by_parameter(given: InputDict, parameters: Sequence[str]) -> dict[str, Any]:
     """`given`, with `lhs`, `rhs` and `data` renamed where no parameter has that name."""
     keys: dict[str, str] = {}
     for key in given:
@@ -33,7 +34,7 @@ def by_parameter(given: Mapping[str, Any], parameters: Sequence[str]) -> dict[st
     return {name: given[key] for name, key in keys.items()}
 
 
-def without_arrays(given: Mapping[str, Any]) -> dict[str, Any]:
+def without_arrays(given: InputDict) -> dict[str, Any]:
     """For a result, where a shape stands for each array."""
 
     def brief(value: Any) -> Any:
@@ -44,7 +45,7 @@ def without_arrays(given: Mapping[str, Any]) -> dict[str, Any]:
     return {name: brief(value) for name, value in given.items()}
 
 
-def as_json(value: Any) -> Any:
+def as_json(value: object) -> Any:
     if isinstance(value, Mapping):
         return {str(name): as_json(item) for name, item in value.items()}
     if isinstance(value, (tuple, list)):
@@ -56,7 +57,7 @@ def as_json(value: Any) -> Any:
     return float(value) if isinstance(value, numbers.Real) and abs(float(value)) < float("inf") else str(value)
 
 
-def label(given: Mapping[str, Any]) -> str:
+def label(given: InputDict) -> str:
     """As in "1x3x8x8 4x3x3x3 strides=2,2"."""
     words = []
     for name, value in without_arrays(given).items():

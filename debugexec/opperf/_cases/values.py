@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from debugexec._analysis.numerics.closeness import Array
 from debugexec._base import dtypes
 
 COORDINATES = "coordinates"
@@ -20,7 +20,7 @@ class Operand:
 
     shape: tuple[int, ...]
     dtype: str
-    array: NDArray[Any] | None = None
+    array: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,8 @@ class Values:
     def dtype_for(self, asked: str) -> str:
         return asked if self.dtype is None or (self.dtype == "int32" and "int" in asked) else self.dtype
 
-    def make(self, operand: Operand, generator: np.random.Generator) -> NDArray[Any]:
-        values: Any
+    def make(self, operand: Operand, generator: np.random.Generator) -> Array:
+        values: Array
         if dtypes.is_float(operand.dtype):
             values = generator.uniform(self.low, self.high, operand.shape)
         elif operand.dtype == "bool":
@@ -59,7 +59,7 @@ class Indices:
     def dtype_for(self, asked: str) -> str:
         return "int64"
 
-    def limit(self, arguments: Mapping[str, Any], operand: Operand, position: int | None) -> Any:
+    def limit(self, arguments: Mapping[str, Any], operand: Operand, position: int | None) -> int | Array:
         """What the indices stay below. `position` is the operand's place in a list of them."""
         target = arguments[self.into]
         if not isinstance(target, Operand):

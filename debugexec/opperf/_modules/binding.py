@@ -3,30 +3,36 @@
 import inspect
 import numbers
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from tvm import relax
 
+from debugexec._analysis.numerics.closeness import Array
 from debugexec._base import arrays, dtypes
 from debugexec._base.messages import listing, suggestion
+from debugexec._build.foreign_calls import Refusal, reraised_as
+from debugexec._build.foreign_types import Expr
 from debugexec._runtime import compat, tensors
 from debugexec._session.generated_inputs import SEED
 from debugexec.errors import InputError
 from debugexec.opperf._cases import input_dicts
+from debugexec.opperf._cases.input_dicts import InputDict
 from debugexec.opperf._cases.values import POSITIVE, Indices, Operand, Values
 from debugexec.opperf._modules.lookup import Operator
 
 _ONLY_EXPR = re.compile(r"(<class ')?[\w.]*\b(Expr|RelaxExpr|Var)('>)?( \| None)?")
 # Relax annotates these as expressions, and wants plain numbers.
 _NUMBER_NAMES = frozenset({"min", "max"}) | input_dicts.ATTRIBUTE_NAMES
+Apply = Callable[[dict[str, Any]], Expr]
+"""Calls the operator on its arguments, with a Relax variable in place of each `Operand`."""
 
 
-def bind(operator: Operator, given: Mapping[str, Any], dtype: str) -> inspect.BoundArguments:
-    """The arguments, with an `Operand` in place of each tensor."""
-    signature = inspect.signature(operator.function)
+def bind(operator: Operator, given: InputDict, dtype: str) -> tuple[dict[str, Any], Apply]:
+    """The arguments, with an `Operand` in place of each tensor, and a function that calls the operator."""
+    with reraised_as(Refusal):
+        signature = inspect.signature(operator.function)
     kinds = {parameter.kind for parameter in signature.parameters.values()}
     parameters = {
         name: parameter
@@ -41,10 +47,15 @@ def bind(operator: Operator, given: Mapping[str, Any], dtype: str) -> inspect.Bo
     positional = [name for name, each in parameters.items() if each.kind is each.POSITIONAL_ONLY and name in values]
     bound = signature.bind(*[values.pop(name) for name in positional], **values)
     bound.apply_defaults()
-    return bound
+
+    def apply(arguments: dict[str, Any]) -> Expr:
+        bound.arguments.update(arguments)
+        return operator.function(*bound.args, **bound.kwargs)
+
+    return dict(bound.arguments), apply
 
 
-def check_names(operator: Operator, named: Mapping[str, Any], known: Sequence[str], required: Sequence[str]) -> None:
+def check_names(operator: Operator, named: InputDict, known: Sequence[str], required: Sequence[str]) -> None:
     for name in named:
         if name not in known:
             close = suggestion(str(name), known)
@@ -61,7 +72,8 @@ def _argument(operator: Operator, name: str, value: Any, parameter: inspect.Para
     if input_dicts.is_array(value):
         return operand(name, value, domain.dtype_for(dtype))
     if wants_tensor and isinstance(value, numbers.Real):
-        return relax.const(value, domain.dtype_for(dtype))
+        with reraised_as(Refusal):
+            return relax.const(value, domain.dtype_for(dtype))
     has_default = parameter is not None and parameter.default is not parameter.empty and parameter.default is not None
     is_attribute = (
         name in input_dicts.ATTRIBUTE_NAMES or has_default or ("int" in annotation and "Expr" not in annotation)
@@ -89,7 +101,7 @@ def operand(name: str, value: Any, dtype: str) -> Operand:
     return Operand(tuple(map(int, value)), dtype)
 
 
-def _not_a_tensor(name: str, value: Any) -> InputError:
+def _not_a_tensor(name: str, value: object) -> InputError:
     return InputError(f"{name!r} must be an array, or a shape of sizes from 1 up such as (64, 64), not {value!r}.")
 
 
@@ -106,7 +118,8 @@ def operands(arguments: Mapping[str, Any]) -> Iterator[tuple[str, int | None, Op
             yield from ((name, position, item) for position, item in enumerate(value) if isinstance(item, Operand))
 
 
-def fill(operator: Operator, arguments: Mapping[str, Any]) -> list[NDArray[Any]]:
+@reraised_as(Refusal, caught=ValueError)  # NumPy's, for a shape that is too large or a range that is empty
+def fill(operator: Operator, arguments: Mapping[str, Any]) -> list[Array]:
     """An array for each of `operands`."""
     generator = np.random.default_rng(SEED)
     filled = []
@@ -124,7 +137,7 @@ def fill(operator: Operator, arguments: Mapping[str, Any]) -> list[NDArray[Any]]
     return filled
 
 
-def _check_range(name: str, indices: NDArray[Any], limit: Any, arguments: Mapping[str, Any]) -> None:
+def _check_range(name: str, indices: Array, limit: int | Array, arguments: Mapping[str, Any]) -> None:
     """TVM's kernels check no index, so a wrong one would take the user's process down."""
     outside = ((indices >= limit) | (indices < -limit)) & (indices != arguments.get("ignore_index"))
     if arguments.get("mode", "fast") == "fast" and outside.any():

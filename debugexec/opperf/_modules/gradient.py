@@ -7,24 +7,26 @@ runs backward. It is cut in two here, so that nothing but the gradient's own wor
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import tvm
 from tvm import relax, topi
 
 from debugexec._base import dtypes
+from debugexec._base.messages import cause
+from debugexec._build.foreign_calls import Refusal, reraised_as
+from debugexec._build.foreign_types import BlockBuilder, Expr, IRModule, RelaxFunction, RelaxType, Var, VarBinding
 from debugexec.opperf._cases.values import Operand
 
 SAVED = "saved"
 
 
-class NoGradient(Exception):
+class NoGradient(Refusal):
     """Its message completes "No gradient: ..."."""
 
 
 @dataclass(frozen=True)
 class Backward:
-    module: Any
+    module: IRModule
     """`main` takes the operator's inputs, the seeds and the saved values, and returns the gradient of each float
     input. The function SAVED, where any value is, computes those from the operator's inputs."""
     seeds: list[Operand]
@@ -32,8 +34,9 @@ class Backward:
     saves_values: bool
 
 
-def differentiate(forward: Any) -> Backward:
-    module = relax.transform.DecomposeOpsForTraining()(forward.clone())
+def differentiate(forward: IRModule) -> Backward:
+    with reraised_as(Refusal):
+        module = relax.transform.DecomposeOpsForTraining()(forward.clone())
     inputs = list(module["main"].params)
     variables = [parameter for parameter in inputs if _is_float(parameter)]
     if not variables:
@@ -46,11 +49,11 @@ def differentiate(forward: Any) -> Backward:
             raise NoGradient(f"TVM has none for {lacking[1]}") from None
         if "call_tir" in str(error):
             raise NoGradient("TVM has none for a TIR function") from None
-        raise
+        raise Refusal(cause(error)) from error
     for variable, gradient in zip(variables, adjoint.body.body.fields[1].fields, strict=True):
         if _shape(gradient) != _shape(variable):  # as for `where`, when it broadcasts
-            raise ValueError(f"TVM gives {variable.name!r} a gradient of the wrong shape, {_shape(gradient)}")
-    functions = _cut(adjoint, len(inputs))
+            raise Refusal(f"TVM gives {variable.name!r} a gradient of the wrong shape, {_shape(gradient)}")
+    functions = _split_off_backward(adjoint, len(inputs))
     kernels = {name: function for name, function in module.functions_items() if name.name_hint != "main"}
     result = tvm.IRModule(kernels)
     result.update(functions)
@@ -58,15 +61,15 @@ def differentiate(forward: Any) -> Backward:
     return Backward(result, shapes, any(name.name_hint == SAVED for name in result.get_global_vars()))
 
 
-def _shape(expression: Any) -> tuple[int, ...]:
+def _shape(expression: Expr) -> tuple[int, ...]:
     return tuple(map(int, expression.ty.shape))
 
 
-def _is_float(expression: Any) -> bool:
+def _is_float(expression: Expr) -> bool:
     return isinstance(expression.ty, relax.TensorType) and dtypes.is_float(str(expression.ty.dtype))
 
 
-def _leaves(builder: Any, value: Any) -> Iterator[Any]:
+def _leaves(builder: BlockBuilder, value: Expr) -> Iterator[Expr]:
     if isinstance(value.ty, relax.TupleType):
         for position in range(len(value.ty.fields)):
             yield from _leaves(builder, builder.emit(relax.TupleGetItem(value, position)))
@@ -74,7 +77,7 @@ def _leaves(builder: Any, value: Any) -> Iterator[Any]:
         yield value
 
 
-def _with_loss(function: Any) -> tuple[Any, list[Any]]:
+def _with_loss(function: RelaxFunction) -> tuple[RelaxFunction, list[Var]]:
     """The sum of each output times its seed, so that the seed is that output's gradient."""
     *bindings, last = function.body.blocks[0].bindings
     builder = relax.BlockBuilder()
@@ -94,12 +97,12 @@ def _with_loss(function: Any) -> tuple[Any, list[Any]]:
     return builder.get()["main"], seeds
 
 
-def _cut(adjoint: Any, input_count: int) -> Any:
+def _split_off_backward(adjoint: RelaxFunction, input_count: int) -> IRModule:
     inputs, seeds = list(adjoint.params)[:input_count], list(adjoint.params)[input_count:]
     loss, gradients = adjoint.body.body.fields
     bindings = list(adjoint.body.blocks[0].bindings)
     cut = 1 + next(position for position, binding in enumerate(bindings) if binding.var.same_as(loss))
-    backward = _needed([_unscaled(binding, seeds) for binding in bindings[cut:]], gradients.fields)
+    backward = _needed([_without_loss_factor(binding, seeds) for binding in bindings[cut:]], gradients.fields)
     read = {variable for binding in backward for variable in relax.analysis.free_vars(binding.value)}
     saved = [binding.var for binding in bindings[:cut] if binding.var in read]
 
@@ -108,7 +111,9 @@ def _cut(adjoint: Any, input_count: int) -> Any:
         parameters = [*inputs, *seeds]
         with builder.dataflow():
             for variable in saved:
-                builder.emit_normalized(relax.VarBinding(variable, builder.normalize(_taken(variable.ty, parameters))))
+                builder.emit_normalized(
+                    relax.VarBinding(variable, builder.normalize(_as_parameters(variable.ty, parameters)))
+                )
             outputs = _emit_gradients(builder, backward, gradients.fields, parameters)
         builder.emit_func_output(outputs, params=parameters)
     if saved:
@@ -125,14 +130,14 @@ def _cut(adjoint: Any, input_count: int) -> Any:
     return relax.transform.CanonicalizeBindings()(module)
 
 
-def _unscaled(binding: Any, seeds: Sequence[Any]) -> Any:
+def _without_loss_factor(binding: VarBinding, seeds: Sequence[Var]) -> VarBinding:
     """The loss's own backward pass multiplies each seed by ones. That is no part of the operator's."""
     used = relax.analysis.free_vars(binding.value)
     seed = next((seed for seed in seeds if any(seed.same_as(variable) for variable in used)), None)
     return binding if seed is None else relax.VarBinding(binding.var, seed)
 
 
-def _needed(bindings: Sequence[Any], results: Sequence[Any]) -> list[Any]:
+def _needed(bindings: Sequence[VarBinding], results: Sequence[Var]) -> list[VarBinding]:
     wanted, kept = set(results), []
     for binding in reversed(bindings):
         if binding.var in wanted:
@@ -141,15 +146,17 @@ def _needed(bindings: Sequence[Any], results: Sequence[Any]) -> list[Any]:
     return kept[::-1]
 
 
-def _taken(kind: Any, parameters: list[Any]) -> Any:
-    """A value of this type, made of new parameters."""
+def _as_parameters(kind: RelaxType, parameters: list[Var]) -> Expr:
+    """A value of this type, made of new variables that are added to `parameters`."""
     if isinstance(kind, relax.TupleType):
-        return relax.Tuple([_taken(field, parameters) for field in kind.fields])
+        return relax.Tuple([_as_parameters(field, parameters) for field in kind.fields])
     parameters.append(relax.Var(f"saved{len(parameters)}", kind))
     return parameters[-1]
 
 
-def _emit_gradients(builder: Any, bindings: Sequence[Any], gradients: Sequence[Any], parameters: Sequence[Any]) -> Any:
+def _emit_gradients(
+    builder: BlockBuilder, bindings: Sequence[VarBinding], gradients: Sequence[Var], parameters: Sequence[Var]
+) -> list[Var]:
     """Each gradient gets a tensor of its own, so one that only passes its seed on, as `add`'s do, is a copy."""
     definitions = {binding.var: binding.value for binding in bindings}
     for binding in bindings:
@@ -162,7 +169,7 @@ def _emit_gradients(builder: Any, bindings: Sequence[Any], gradients: Sequence[A
     return outputs
 
 
-def _origin(value: Any, definitions: dict[Any, Any]) -> Any:
+def _origin(value: Expr, definitions: dict[Var, Expr]) -> Var:
     """The variable that first held this value, through renaming and tuples."""
     definition = definitions.get(value)
     if isinstance(definition, relax.TupleGetItem):

@@ -2,7 +2,7 @@
 
 import inspect
 import runpy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +10,11 @@ import tvm
 from tvm import relax
 
 from debugexec._base.messages import cause, suggestion
+from debugexec._build.foreign_types import Expr
 from debugexec.errors import InputError
 from debugexec.opperf._cases import catalogue
 from debugexec.opperf._cases.catalogue import Entry
+from debugexec.opperf._cases.input_dicts import InputDict
 
 _NAMESPACES = ("", "nn.", "image.", "vision.")
 
@@ -33,7 +35,7 @@ class Operator:
         return isinstance(self.function, tvm.tirx.PrimFunc)
 
     @property
-    def default_inputs(self) -> tuple[Mapping[str, Any], ...]:
+    def default_inputs(self) -> tuple[InputDict, ...]:
         return self.entry.inputs if self.entry else ({},)
 
 
@@ -78,7 +80,7 @@ def _named(name: str) -> Operator:
     raise InputError(f"Relax has no operator {name!r}.{close} `debugexec opperf --list` shows the catalogue.")
 
 
-def _relax_functions() -> dict[str, Callable[..., Any]]:
+def _relax_functions() -> dict[str, Callable[..., Expr]]:
     return {
         namespace + name: function
         for namespace in _NAMESPACES

@@ -1,65 +1,57 @@
 """A Relax module whose `main` is one operator on one input."""
 
-import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from numpy.typing import NDArray
 from tvm import relax
 
-from debugexec._base.messages import cause
-from debugexec.errors import DebugExecError, InputError
+from debugexec._analysis.numerics.closeness import Array
+from debugexec._build.foreign_calls import Refusal, reraised_as
+from debugexec._build.foreign_types import Expr, IRModule
+from debugexec.errors import InputError
 from debugexec.opperf._cases import input_dicts
+from debugexec.opperf._cases.input_dicts import InputDict
 from debugexec.opperf._modules import binding, tir_function
 from debugexec.opperf._modules.lookup import Operator
 
 
 @dataclass(frozen=True)
 class Traced:
-    module: Any
-    arrays: list[NDArray[Any]]
+    module: IRModule
+    arrays: list[Array]
     """A value for each parameter of `main`."""
 
 
-def trace(operator: Operator, given: Mapping[str, Any], dtype: str) -> Traced:
+def trace(operator: Operator, given: InputDict, dtype: str) -> Traced:
     try:
         if operator.is_tir:
             arguments, apply = tir_function.bind(operator, given)
         else:
-            bound = binding.bind(operator, given, dtype)
-            arguments, apply = dict(bound.arguments), _caller(operator.function, bound)
+            arguments, apply = binding.bind(operator, given, dtype)
         return Traced(_module(operator, arguments, apply), binding.fill(operator, arguments))
-    except (DebugExecError, MemoryError):
-        raise
-    except Exception as error:
+    except Refusal as error:
         example = f" An input that works: {dict(operator.entry.inputs[0])}." if operator.entry else ""
-        reason = cause(error).rstrip(".")
+        reason = str(error).rstrip(".")
         raise InputError(
             f"{operator.name} fails on [{input_dicts.label(given)}] in {dtype}: {reason}.{example}"
         ) from error
 
 
-def _caller(function: Callable[..., Any], bound: inspect.BoundArguments) -> Callable[[dict[str, Any]], Any]:
-    def apply(arguments: dict[str, Any]) -> Any:
-        bound.arguments.update(arguments)
-        return function(*bound.args, **bound.kwargs)
-
-    return apply
-
-
-def _module(operator: Operator, arguments: Mapping[str, Any], apply: Callable[[dict[str, Any]], Any]) -> Any:
+def _module(operator: Operator, arguments: Mapping[str, Any], apply: binding.Apply) -> IRModule:
     parameters, expressions = [], dict(arguments)
     for name, position, operand in binding.operands(arguments):
-        variable = relax.Var(f"{name}{position or ''}", relax.TensorType(operand.shape, operand.dtype))
+        with reraised_as(Refusal):
+            variable = relax.Var(f"{name}{position or ''}", relax.TensorType(operand.shape, operand.dtype))
         parameters.append(variable)
         expressions[name] = [*expressions[name][:position], variable] if position is not None else variable
     builder, failure = relax.BlockBuilder(), None
     with builder.function("main", parameters):
         with builder.dataflow():
             try:
-                output = builder.emit_output(_as_output(operator, apply(expressions)))
-            except Exception as error:  # a builder that is left open logs a warning whenever it is freed
+                with reraised_as(Refusal):
+                    output = builder.emit_output(_as_output(operator, apply(expressions)))
+            except (Refusal, InputError) as error:  # a builder that is left open logs a warning whenever it is freed
                 output, failure = builder.emit_output(relax.Tuple([])), error
         builder.emit_func_output(output)
     if failure:
@@ -67,7 +59,7 @@ def _module(operator: Operator, arguments: Mapping[str, Any], apply: Callable[[d
     return builder.get()
 
 
-def _as_output(operator: Operator, result: Any) -> Any:
+def _as_output(operator: Operator, result: object) -> Expr:
     items = result if isinstance(result, (tuple, list)) else [result]
     if not items or not all(isinstance(item, relax.Expr) for item in items):
         raise InputError(

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-Values = Mapping[str, Any]
-"""By the source model's tensor names: arrays, or whatever else flows through it, such as a sequence."""
+from debugexec._build.foreign_types import FxNode, NodeProto, SourceModel
+
+Value = Any  # an array, or whatever else flows through a model, such as a sequence
+Values = Mapping[str, Value]  # by the source model's tensor names
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,37 +19,38 @@ class Operation:
     op: str
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    node: Any
+    node: NodeProto | FxNode
     reads_only_shapes: bool = False
     is_view: bool = False
     """Whether it only renames or reshapes its operand."""
 
 
 class Framework(abc.ABC):
+    """Its methods raise `Refusal` for what the framework cannot do."""
+
     label: str
     suffix: str
     """Of a saved model."""
-    model: Any
-    """What `build` takes."""
+    model: SourceModel
     operations: list[Operation]
     inputs: list[str]
     outputs: list[str]
     weights: Collection[str]
 
     @abc.abstractmethod
-    def weight(self, name: str) -> Any: ...
+    def weight(self, name: str) -> Value: ...
 
     @abc.abstractmethod
-    def evaluate(self, operation: Operation, values: Values) -> list[Any]:
+    def evaluate(self, operation: Operation, values: Values) -> list[Value]:
         """The operation's outputs, in order."""
 
     @abc.abstractmethod
-    def part(self, operations: Sequence[Operation], inputs: Values, constants: Values, outputs: Values) -> Any:
+    def part(self, operations: Sequence[Operation], inputs: Values, constants: Values, outputs: Values) -> SourceModel:
         """A model of these operations alone. `inputs` and `outputs` give its signature by example."""
 
-    def exposing(self, outputs: Values) -> Any | None:
+    def exposing(self, outputs: Values) -> SourceModel | None:
         """The whole model, unchanged but for these further outputs; None where the format cannot do that."""
         return None
 
     @abc.abstractmethod
-    def save(self, model: Any, path: Path) -> None: ...
+    def save(self, model: SourceModel, path: Path) -> None: ...

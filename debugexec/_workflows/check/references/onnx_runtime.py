@@ -3,14 +3,16 @@
 import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from debugexec._base import dtypes
+from debugexec._build.foreign_calls import Refusal, require, reraised_as
+from debugexec._build.foreign_types import ModelProto, NodeProto, SourceModel, ValueInfoProto
 from debugexec._build.importers.onnx_model import load_onnx, real_inputs
-from debugexec._build.importers.source import require
-from debugexec._workflows.check.references.framework import Framework, Operation, Values
+from debugexec._workflows.check.references.framework import Framework, Operation, Value, Values
 
 _VIEWS = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity"}
 _SESSIONS_KEPT = 256
@@ -23,12 +25,12 @@ _WIDELY_READ_IR_VERSION = 9
 class OnnxRuntime(Framework):
     suffix = ".onnx"
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: SourceModel) -> None:
         self._onnx, self._runtime = require("onnx", "onnx"), require("onnxruntime", "onnx")
         self.label = f"ONNX Runtime {self._runtime.__version__}"
         self.model = load_onnx(model)
         graph = self.model.graph
-        self.weights: dict[str, Any] = {tensor.name: tensor for tensor in graph.initializer}
+        self.weights: dict[str, object] = {tensor.name: tensor for tensor in graph.initializer}
         self.inputs = [value.name for value in real_inputs(self.model)]
         self.outputs = [value.name for value in graph.output]
         self.operations = [
@@ -46,13 +48,15 @@ class OnnxRuntime(Framework):
         ]
         self._session = functools.lru_cache(_SESSIONS_KEPT)(functools.partial(_open_session, self._runtime))
 
-    def weight(self, name: str) -> Any:
+    @reraised_as(Refusal)
+    def weight(self, name: str) -> Value:
         return self._onnx.numpy_helper.to_array(self.weights[name])
 
-    def evaluate(self, operation: Operation, values: Values) -> list[Any]:
+    def evaluate(self, operation: Operation, values: Values) -> list[Value]:
         node = operation.node
         if node.op_type == "Constant" and node.attribute[0].name == "value":
-            return [self._onnx.numpy_helper.to_array(node.attribute[0].t)]
+            with reraised_as(Refusal):
+                return [self._onnx.numpy_helper.to_array(node.attribute[0].t)]
         # With its names made positional, a node shares its session with every node like it.
         nested = any(attribute.HasField("g") for attribute in node.attribute)
         names = {name: name if nested else f"v{i}" for i, name in enumerate(operation.inputs + operation.outputs)}
@@ -64,20 +68,25 @@ class OnnxRuntime(Framework):
             [single],
             [self._declare(name, value, sized=False) for name, value in feeds.items()],
             [self._onnx.ValueInfoProto(name=names[name]) for name in operation.outputs],
+            constants={},
         )
         model.ir_version = min(model.ir_version, _WIDELY_READ_IR_VERSION)
         session = None if _needs_extended_types(node, feeds) else self._session(model.SerializeToString())
-        return list(session.run(None, feeds)) if session else self._evaluate_in_numpy(model, feeds)
+        if session is None:
+            return self._evaluate_in_numpy(model, feeds)
+        with reraised_as(Refusal):
+            return list(session.run(None, feeds))
 
-    def _evaluate_in_numpy(self, model: Any, feeds: Values) -> list[Any]:
+    def _evaluate_in_numpy(self, model: ModelProto, feeds: Values) -> list[Value]:
         from onnx.reference import ReferenceEvaluator
 
         self.label = f"ONNX Runtime {self._runtime.__version__}, and onnx.reference for the nodes that it lacks"
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), reraised_as(Refusal):
             results = ReferenceEvaluator(model).run(None, dict(feeds))
         return [result if isinstance(result, list) else np.asarray(result) for result in results]
 
-    def _declare(self, name: str, value: Any, sized: bool = True) -> Any:
+    @reraised_as(Refusal)  # as for a map or an absent optional, which have no dtype
+    def _declare(self, name: str, value: Value, sized: bool = True) -> ValueInfoProto:
         helper = self._onnx.helper
         if isinstance(value, list):
             dtype = value[0].dtype if value else np.dtype("float32")
@@ -85,33 +94,37 @@ class OnnxRuntime(Framework):
         shape = value.shape if sized else [None] * value.ndim
         return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), shape)
 
-    def _model(self, nodes: list[Any], inputs: list[Any], outputs: list[Any], weights: Sequence[Any] = ()) -> Any:
+    @reraised_as(Refusal)
+    def _model(
+        self, nodes: list[NodeProto], inputs: list[ValueInfoProto], outputs: list[ValueInfoProto], constants: Values
+    ) -> ModelProto:
+        weights = [self._onnx.numpy_helper.from_array(value, name) for name, value in constants.items()]
         return self._onnx.helper.make_model(
-            self._onnx.helper.make_graph(nodes, "part", inputs, outputs, list(weights)),
+            self._onnx.helper.make_graph(nodes, "part", inputs, outputs, weights),
             opset_imports=self.model.opset_import,
             functions=self.model.functions,
             ir_version=max(self.model.ir_version, _LOWEST_IR_VERSION),
         )
 
-    def part(self, operations: Sequence[Operation], inputs: Values, constants: Values, outputs: Values) -> Any:
+    def part(self, operations: Sequence[Operation], inputs: Values, constants: Values, outputs: Values) -> ModelProto:
         return self._model(
             [operation.node for operation in operations],
             [self._declare(name, value) for name, value in inputs.items()],
             [self._declare(name, value) for name, value in outputs.items()],
-            [self._onnx.numpy_helper.from_array(value, name) for name, value in constants.items()],
+            constants,
         )
 
-    def exposing(self, outputs: Values) -> Any:
+    def exposing(self, outputs: Values) -> ModelProto:
         model = self._onnx.ModelProto()
         model.CopyFrom(self.model)
         model.graph.output.extend(self._declare(name, value, sized=False) for name, value in outputs.items())
         return model
 
-    def save(self, model: Any, path: Path) -> None:
+    def save(self, model: ModelProto, path: Path) -> None:
         self._onnx.save(model, str(path))
 
 
-def _open_session(runtime: Any, model: bytes) -> Any:
+def _open_session(runtime: ModuleType, model: bytes) -> Any:
     """None where it lacks the operator, the dtype or the opset."""
     options = runtime.SessionOptions()
     options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -124,7 +137,7 @@ def _open_session(runtime: Any, model: bytes) -> Any:
         return None
 
 
-def _needs_extended_types(node: Any, feeds: Values) -> bool:
+def _needs_extended_types(node: NodeProto, feeds: Values) -> bool:
     """ONNX Runtime exchanges no bfloat16, float8 or int4 with NumPy."""
     first_extended_type = 16
     if node.op_type == "Cast" and any(each.name == "to" and each.i >= first_extended_type for each in node.attribute):
@@ -133,7 +146,7 @@ def _needs_extended_types(node: Any, feeds: Values) -> bool:
     return not all(dtypes.is_native(array.dtype.name) for array in arrays)
 
 
-def _names_read(node: Any) -> Iterator[str]:
+def _names_read(node: NodeProto) -> Iterator[str]:
     """A branch or a loop body also reads tensors of the graph around it."""
     yield from filter(None, node.input)
     for graph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):

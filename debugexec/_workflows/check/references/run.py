@@ -1,25 +1,27 @@
 """One run of a source model in its own framework, and the pieces that it can be cut into."""
 
 from collections.abc import Callable, Container, Iterable, Sequence
-from typing import Any
 
-from debugexec._base.messages import cause
 from debugexec._build.build import model_path, source_kind
-from debugexec._workflows.check.references.framework import Framework, Operation, Values
+from debugexec._build.foreign_calls import Refusal
+from debugexec._build.foreign_types import SourceModel
+from debugexec._workflows.check.references.framework import Framework, Operation, Value, Values
 from debugexec._workflows.check.references.onnx_runtime import OnnxRuntime
 from debugexec._workflows.check.references.spill import Spill
 from debugexec._workflows.check.references.torch_eager import TorchEager
 from debugexec.errors import InputError
 
+# By the names in importers/formats.py. A format that is not here can be built, but not checked.
+_FRAMEWORKS: dict[str | None, Callable[[SourceModel], Framework]] = {"onnx": OnnxRuntime, "torch": TorchEager}
 
-def open_framework(model: Any) -> Framework:
-    kind = source_kind(model)
-    if kind not in ("onnx", "torch"):
+
+def open_framework(model: SourceModel) -> Framework:
+    if not (framework := _FRAMEWORKS.get(source_kind(model))):
         raise InputError(
             f"A {type(model).__name__} has no source framework to be checked against. Give an ONNX file or "
             "ModelProto, or a .pt2 file or ExportedProgram. To compare two builds, profile both and use diff."
         )
-    return (OnnxRuntime if kind == "onnx" else TorchEager)(model_path(model) or model)
+    return framework(model_path(model) or model)
 
 
 class Reference:
@@ -42,9 +44,9 @@ class Reference:
                 continue
             try:
                 results = self.framework.evaluate(operation, self.values(operation.inputs))
-            except Exception as error:
+            except Refusal as error:
                 self.failure = self.failure or (
-                    f"The reference cannot run {operation.layer!r} ({operation.op}), or what follows: {cause(error)}"
+                    f"The reference cannot run {operation.layer!r} ({operation.op}), or what follows: {error}"
                 )
                 continue
             for name, value in zip(operation.outputs, results, strict=True):
@@ -53,15 +55,18 @@ class Reference:
     def has_tensor(self, name: str | None) -> bool:
         return self._values.holds_array(name)
 
-    def value(self, name: str) -> Any:
+    def value(self, name: str) -> Value:
         return self._values[name] if name in self._values else self.framework.weight(name)
 
-    def values(self, names: Iterable[str]) -> dict[str, Any]:
+    def values(self, names: Iterable[str]) -> dict[str, Value]:
         return {name: self.value(name) for name in names}
 
     def is_constant(self, name: str) -> bool:
         """Whether the weights and the inputs' shapes settle it, so that a compiler may know it."""
         return name not in self._varying
+
+    def is_varying_tensor(self, name: str) -> bool:
+        return self.has_tensor(name) and not self.is_constant(name)
 
     def region(self, name: str, trusted: Container[str], *, constants: bool = False) -> list[Operation]:
         """The operations that lead from trusted tensors to this one, in order.
@@ -84,7 +89,7 @@ class Reference:
     def _can_be_given(self, name: str) -> bool:
         return self.has_tensor(name) or not isinstance(self.value(name), list)
 
-    def evaluate(self, operations: Sequence[Operation], given: Values) -> dict[str, Any]:
+    def evaluate(self, operations: Sequence[Operation], given: Values) -> dict[str, Value]:
         """Runs the operations on the reference's own values, except for those that are `given`."""
         values = {**self.values(name for name in operands(operations) if name not in given), **given}
         for operation in operations:

@@ -2,10 +2,12 @@
 
 import os
 import tempfile
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from debugexec._workflows.check.references.framework import Value
 from debugexec.errors import DumpError
 
 _SMALLEST_BYTES = 256
@@ -22,12 +24,12 @@ class Spill:
 
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 - it lives until close()
-        self._entries: dict[Any, Any] = {}
+        self._entries: dict[Hashable, Value] = {}
 
-    def __contains__(self, key: Any) -> bool:
+    def __contains__(self, key: Hashable) -> bool:
         return key in self._entries
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: Hashable, value: Value) -> None:
         if not isinstance(value, np.ndarray) or value.dtype.hasobject or value.nbytes < _SMALLEST_BYTES:
             self._entries[key] = value.copy() if isinstance(value, np.ndarray) else value
             return
@@ -42,7 +44,7 @@ class Spill:
             ) from None
         self._entries[key] = _OnDisk(offset, value.shape, value.dtype)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: Hashable) -> Value:
         entry = self._entries[key]
         if not isinstance(entry, _OnDisk):
             return entry
@@ -51,7 +53,7 @@ class Spill:
         self._file.readinto(array.reshape(-1).view(np.uint8).data)
         return array
 
-    def holds_array(self, key: Any) -> bool:
+    def holds_array(self, key: Hashable) -> bool:
         entry = self._entries.get(key)
         return isinstance(entry, _OnDisk) or (isinstance(entry, np.ndarray) and not entry.dtype.hasobject)
 

@@ -4,14 +4,14 @@ import operator
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from debugexec._base import dtypes
-from debugexec._build.importers.source import require
+from debugexec._build.foreign_calls import Refusal, require, reraised_as
+from debugexec._build.foreign_types import ExportedProgram, FxNode, SourceModel
 from debugexec._build.importers.torch_program import layer_name, load_program, operator_name, value_names
-from debugexec._workflows.check.references.framework import Framework, Operation, Values
+from debugexec._workflows.check.references.framework import Framework, Operation, Value, Values
 
 _VIEWS = {"view", "reshape", "squeeze", "unsqueeze", "alias", "clone", "getitem"}
 
@@ -19,13 +19,13 @@ _VIEWS = {"view", "reshape", "squeeze", "unsqueeze", "alias", "clone", "getitem"
 class TorchEager(Framework):
     suffix = ".pt2"
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: SourceModel) -> None:
         self._torch = require("torch", "torch")
         self.label = f"eager torch {self._torch.__version__}"
         self.model = program = load_program(model)
         stored = {**program.state_dict, **program.constants}
         self.inputs = []
-        self.weights: dict[str, Any] = {}
+        self.weights: dict[str, Value] = {}
         for spec in program.graph_signature.input_specs:
             if spec.target is not None:
                 self.weights[spec.arg.name] = stored[spec.target]
@@ -42,26 +42,27 @@ class TorchEager(Framework):
             elif node.op == "output":
                 self.outputs = [result.name for result in node.args[0] if hasattr(result, "name")]
 
-    def weight(self, name: str) -> Any:
+    def weight(self, name: str) -> Value:
         return self._to_numpy(self.weights[name])
 
-    def evaluate(self, operation: Operation, values: Values) -> list[Any]:
+    def evaluate(self, operation: Operation, values: Values) -> list[Value]:
         if operation.op.startswith("_assert"):
             return [None] * len(operation.outputs)
         if _is_item(operation.node):
             return [values[operation.inputs[0]]]
         args, kwargs = self._arguments(operation, {name: self._to_torch(values[name]) for name in operation.inputs})
-        with self._torch.no_grad():
+        with self._torch.no_grad(), reraised_as(Refusal):
             result = operation.node.target(*args, **kwargs)
         return list(map(self._to_numpy, result if _is_tuple(operation.node) else [result]))
 
-    def _arguments(self, operation: Operation, values: Values) -> Any:
-        def look_up(node: Any) -> Any:
+    def _arguments(self, operation: Operation, values: Values) -> tuple[tuple[Value, ...], Values]:
+        def look_up(node: FxNode) -> Value:
             return [values[name] for name in value_names(node)] if _is_tuple(node) else values[node.name]
 
         return self._torch.fx.node.map_arg((operation.node.args, operation.node.kwargs), look_up)
 
-    def _to_numpy(self, value: Any) -> Any:
+    @reraised_as(Refusal)
+    def _to_numpy(self, value: Value) -> Value:
         if not isinstance(value, self._torch.Tensor):
             return value
         tensor, dtype = value.detach().cpu(), str(value.dtype).removeprefix("torch.")
@@ -70,7 +71,8 @@ class TorchEager(Framework):
         bits = getattr(self._torch, f"int{8 * tensor.element_size()}")
         return tensor.view(bits).numpy().view(dtypes.numpy_dtype(dtype))
 
-    def _to_torch(self, value: Any) -> Any:
+    @reraised_as(Refusal)
+    def _to_torch(self, value: Value) -> Value:
         if not isinstance(value, np.ndarray):
             return value
         array = np.require(value, requirements=["C", "W"])
@@ -78,7 +80,9 @@ class TorchEager(Framework):
             return self._torch.from_numpy(array)
         return self._torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(self._torch, array.dtype.name))
 
-    def part(self, operations: Sequence[Operation], inputs: Values, constants: Values, outputs: Values) -> Any:
+    def part(
+        self, operations: Sequence[Operation], inputs: Values, constants: Values, outputs: Values
+    ) -> ExportedProgram:
         torch = self._torch
         root, graph = torch.nn.Module(), torch.fx.Graph()
         nodes = {name: graph.placeholder(name.replace(":", "_")) for name in inputs}
@@ -96,23 +100,23 @@ class TorchEager(Framework):
             for index, name in enumerate(operation.outputs):
                 nodes[name] = graph.call_function(operator.getitem, (call, index)) if _is_tuple(node) else call
         graph.output(tuple(nodes[name] for name in outputs))
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), reraised_as(Refusal):
             warnings.simplefilter("ignore")
             return torch.export.export(torch.fx.GraphModule(root, graph), tuple(map(self._to_torch, inputs.values())))
 
-    def save(self, model: Any, path: Path) -> None:
+    def save(self, model: ExportedProgram, path: Path) -> None:
         self._torch.export.save(model, path)
 
 
-def _is_tuple(node: Any) -> bool:
+def _is_tuple(node: FxNode) -> bool:
     return isinstance(node.meta.get("val"), (list, tuple))
 
 
-def _is_item(node: Any) -> bool:
+def _is_item(node: FxNode) -> bool:
     return node.target is operator.getitem and _is_tuple(node.args[0])
 
 
-def _operation(position: int, node: Any) -> Operation:
+def _operation(position: int, node: FxNode) -> Operation:
     inputs = tuple(name for operand in node.all_input_nodes for name in value_names(operand))
     if _is_item(node):
         inputs = (inputs[node.args[1]],)
