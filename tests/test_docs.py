@@ -1,30 +1,54 @@
-"""Every example in the README and docs/ runs, or says what it needs."""
+"""Every example in the README and docs/ runs, or says what it needs, and every link leads somewhere."""
 
 import os
-import re
+import shutil
 import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 from support import doc_examples, onnx_models
+from support.cli import cli
 from support.doc_examples import ROOT
+from support.onnx_models import node, out
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-RUNNABLE = [
-    page
-    for page in PAGES
-    if any(not needs and kind in ("python", "sh") for needs, kind, _ in doc_examples.blocks(page))
-]
+README = ROOT / "README.md"
+PAGES = [README, *sorted(ROOT.glob("docs/**/*.md"))]
 
 
-@pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.stem)
-def test_examples_run(page, tmp_path):
-    folder, programs = tmp_path / "work", tmp_path / "bin"
-    folder.mkdir(), programs.mkdir()
-    (folder / "model.onnx").write_bytes(onnx_models.small_cnn().SerializeToString())
-    np.savez(folder / "inputs.npz", **onnx_models.small_cnn_inputs())
-    (folder / "scripts").symlink_to(ROOT / "scripts")
+def page_id(page):
+    return page.relative_to(ROOT).with_suffix("").as_posix()
+
+
+def tiny_encoder():
+    """Stands in for MiniLM, which the tests may not download, with the same inputs."""
+    nodes = [
+        node("Mul", ["input_ids", "attention_mask"], "/Mul"),
+        node("Add", [out("/Mul"), "token_type_ids"], "/Add"),
+        node("Gather", ["table", out("/Add")], "/embeddings/Gather"),
+        node("MatMul", [out("/embeddings/Gather"), "w"], "/encoder/MatMul", ["hidden"]),
+    ]
+    inputs = dict.fromkeys(["input_ids", "attention_mask", "token_type_ids"], ("int64", ("batch", "length")))
+    return onnx_models.make_model(nodes, inputs, ["hidden"], onnx_models.seeded_weights(table=(30000, 16), w=(16, 64)))
+
+
+@pytest.fixture(scope="module")
+def example_files(tmp_path_factory):
+    """The files that the manual's examples take as given."""
+    folder = tmp_path_factory.mktemp("examples")
+    model, inputs = folder / "model.onnx", folder / "inputs.npz"
+    onnx.save(onnx_models.small_cnn(), model)
+    onnx.save(tiny_encoder(), folder / "minilm.onnx")
+    np.savez(inputs, **onnx_models.small_cnn_inputs())
+    cli("profile", model, "--inputs", inputs, "--number", 10, "--repeat", 3, "--out", folder / "dumps")
+    return folder
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if doc_examples.examples(page)], ids=page_id)
+def test_examples_run(page, example_files, tmp_path):
+    folder, programs = shutil.copytree(example_files, tmp_path / "work"), tmp_path / "bin"
+    programs.mkdir()
     for name, words in (("python", ""), ("debugexec", "-m debugexec")):
         (programs / name).write_text(f'#!/bin/sh\nexec "{sys.executable}" {words} "$@"\n')
         (programs / name).chmod(0o755)
@@ -34,14 +58,19 @@ def test_examples_run(page, tmp_path):
     assert done.returncode == 0, done.stderr[-3000:]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_links_lead_somewhere_and_no_block_escapes(page):
-    prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
-    for target in re.findall(r"\]\((?!https?:)([^)#]+)", prose):
-        assert (page.parent / target).exists(), target
-    assert {kind for _, kind, _ in doc_examples.blocks(page)} <= {"python", "sh", "text", "json"}
+@pytest.mark.parametrize("page", PAGES, ids=page_id)
+def test_links_lead_somewhere(page):
+    for target, anchor in doc_examples.links(page):
+        assert target.exists()
+        assert not anchor or anchor in doc_examples.anchors(target), target
+
+
+@pytest.mark.parametrize("page", PAGES, ids=page_id)
+def test_no_block_escapes(page):
+    assert {block.language for block in doc_examples.blocks(page)} <= {"python", "sh", "text", "json"}
+    assert "```" not in doc_examples.prose(page)
 
 
 def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text(encoding="utf-8")
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    listed = {target for target, _ in doc_examples.links(README)}
+    assert [page for page in PAGES[1:] if page.resolve() not in listed] == []
