@@ -21,7 +21,8 @@ from debugexec._dump.reader import open_dump
 from debugexec._measure import isolated
 from debugexec._measure.whole_model import benchmark
 from debugexec._runtime import compat, devices
-from debugexec._runtime.compat import Device, Tensor
+from debugexec._runtime.compat import Device, Library, Tensor
+from debugexec._runtime.loading import GraphSource
 from debugexec._session.model_source import ModelSource
 from debugexec._session.stepping import Step
 from debugexec._types.timing import NodeTiming, Settings, TimingMode
@@ -31,8 +32,8 @@ __all__ = ["GraphModuleDebug", "create"]
 
 
 def create(
-    graph_json_str: Any,
-    libmod: Any,
+    graph_json_str: GraphSource,
+    libmod: Library,
     device: Device = None,
     dump_root: str | os.PathLike[str] | None = None,
     *,
@@ -67,13 +68,14 @@ def create(
         tensors=tensors,
         weights=weights,
     )
-    return GraphModuleDebug(libmod, device, graph_json_str, dump_root, _Setup(options, entry, classic_files, quiet))
+    return GraphModuleDebug(_Setup(libmod, options, entry, classic_files, quiet), device, graph_json_str, dump_root)
 
 
 @dataclass(frozen=True)
 class _Setup:
-    """What `create` takes beyond the arguments of TVM's own constructor."""
+    """The library, with those arguments of `create` for which TVM's constructor has no place."""
 
+    lib: Library
     options: RunOptions = field(default_factory=RunOptions)
     entry: str | None = None
     classic_files: bool | None = None
@@ -85,15 +87,14 @@ class GraphModuleDebug(GraphModule):
 
     def __init__(
         self,
-        module: Any,
+        module: Library,
         device: Device,
-        graph_json_str: Any,
+        graph_json_str: GraphSource,
         dump_root: str | os.PathLike[str] | None = None,
-        _setup: _Setup | None = None,
     ) -> None:
         """`module` is a library as `create` takes it, or what classic TVM's `lib["debug_create"]` made."""
-        self._setup = setup = _setup or _Setup()
-        model = ModelSource.parse((graph_json_str, module), entry=setup.entry, device=devices.available(device))
+        self._setup = setup = module if isinstance(module, _Setup) else _Setup(module)
+        model = ModelSource.parse((graph_json_str, setup.lib), entry=setup.entry, device=devices.available(device))
         super().__init__(ModuleSession.open(model))
         self._dumps = DumpRoot(self._session, dump_root)
         self.debug_datum = DebugResult(self._dumps)
@@ -132,7 +133,7 @@ class GraphModuleDebug(GraphModule):
             except ForeignFilesError as error:
                 warn(f"The classic files were not written, so those in the folder are not this run's. {error}")
 
-    def profile(self, /, collectors: Any = None, **input_dict: Any) -> ProfileReport:
+    def profile(self, /, collectors: object = None, **input_dict: Any) -> ProfileReport:
         """As `run`, with graph timing where that is possible; it returns the report and prints nothing."""
         if hasattr(collectors, "shape") or isinstance(collectors, dict):
             raise InputError("profile takes its inputs by name: profile(name=array).")
@@ -239,7 +240,7 @@ class GraphModuleDebug(GraphModule):
             session.record()  # stopping halfway would overwrite the executor's outputs
         return copy_into(out, session.output_of(node, output))
 
-    def steps(self, /, **input_dict: Any) -> Iterator[Step]:
+    def steps(self, /, **input_dict: object) -> Iterator[Step]:
         """Runs the model a node at a time. When the last step is done, `get_output` gives its result."""
         self._session.set_inputs(input_dict)
         yield from self._session.steps()
@@ -255,7 +256,7 @@ class GraphModuleDebug(GraphModule):
         end_to_end: bool = False,
         cooldown_interval_ms: float = Default(0),
         repeats_to_cooldown: int = Default(1),
-        **kwargs: Any,
+        **kwargs: object,
     ) -> BenchmarkResult:
         """The whole model on the stock runtime, as a TVM BenchmarkResult in seconds.
 

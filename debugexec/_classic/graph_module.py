@@ -30,15 +30,15 @@ _OWN_FUNCTIONS = (
 class GraphModule(SessionFacade):
     _session: ModuleSession
 
-    def set_input(self, /, key: Any = None, value: Any = None, **params: Any) -> None:
+    def set_input(self, /, key: object = None, value: object = None, **params: object) -> None:
         """By name or index, or as keywords. The values are copied."""
         self._session.inputs.set(self._named(key, value, params))
 
-    def set_input_zero_copy(self, /, key: Any = None, value: Any = None, **params: Any) -> None:
+    def set_input_zero_copy(self, /, key: object = None, value: object = None, **params: object) -> None:
         """Each later run sees what the tensors hold by then. They are copied for it, and never written to."""
         self._session.inputs.link(self._named(key, value, params))
 
-    def _named(self, key: Any, value: Any, params: dict[str, Any]) -> dict[Any, Any]:
+    def _named(self, key: object, value: object, params: dict[str, object]) -> dict[Any, object]:
         params = self._session.without_folded(params)
         if isinstance(key, (str, numbers.Integral)):
             return {key: value, **params}
@@ -110,7 +110,7 @@ class GraphModule(SessionFacade):
         outputs = self._session.outputs()
         return copy_into(out, outputs[self._output_position(index, len(outputs))])
 
-    def _output_position(self, key: Any, count: int) -> int:
+    def _output_position(self, key: int | str, count: int) -> int:
         position = self._session.program.output_named(key) if isinstance(key, str) else key
         if position is None or position not in range(count):
             raise InputError(f"The model has {counted(count, 'output')}; there is no output {key!r}.")
@@ -137,7 +137,7 @@ class MissingModuleError(InputError, AttributeError):
     """An AttributeError too, so that `hasattr` answers."""
 
 
-def _params_file(params_bytes: Any) -> io.BytesIO:
+def _params_file(params_bytes: object) -> io.BytesIO:
     if not isinstance(params_bytes, (bytes, bytearray, memoryview)):
         raise InputError("params_bytes must be the bytes of a .params file. For a dict, use set_input(**params).")
     return io.BytesIO(params_bytes)

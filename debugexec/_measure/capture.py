@@ -4,7 +4,7 @@ import hashlib
 
 import numpy as np
 
-from debugexec._build.costs.cost import node_cost
+from debugexec._build.costs.cost import with_cost
 from debugexec._dump.writer import RunWriter
 from debugexec._measure.plan import Selection
 from debugexec._process import progress
@@ -53,7 +53,7 @@ class TensorCapture(Announcer):
             self.weights[name] = self._writer.store_tensor(file, array, tensors.info_of(tensor, name))
 
     def _examine_weights(self, call: Call, outputs: tuple[TensorInfo, ...]) -> None:
-        """Where NaN or Inf first shows, a weight may have brought it, and the kernel is not to be blamed for that."""
+        """Looks for NaN and Inf in the weights of the node where they first show, so as not to blame its kernel."""
         has_nan = self._has_nan[call.node.index] = any(info.stats and info.stats.nan for info in outputs)
         if any(self._has_nan.get(index) in (True, has_nan) for index in call.node.producers):
             return
@@ -85,9 +85,7 @@ class TensorCapture(Announcer):
             )
             if any(info.stats and (info.stats.nan or info.stats.inf) for info in outputs):
                 self._examine_weights(call, outputs)
-        kernel = self._kernels.get(node.kernel)
-        flops, touched = node_cost(kernel, node.args) if kernel else (None, None)
-        self._writer.add_node(Node(**{**vars(node), "outputs": outputs, "flops": flops, "bytes_touched": touched}))
+        self._writer.add_node(with_cost(Node(**{**vars(node), "outputs": outputs}), self._kernels))
         self.bar.update()
 
 

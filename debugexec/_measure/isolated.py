@@ -35,7 +35,7 @@ def time_nodes(program: Program, recording: Recording, settings: Settings) -> It
 
 
 def time_node(program: Program, recording: Recording, position: int, settings: Settings) -> NodeTiming | None:
-    """It leaves the replay after the node: call `recording.restore()` once done."""
+    """Times one node on its real arguments. The replay stops after it, so call `recording.restore()` once done."""
     progress.beat("preparing to time", recording.nodes[position], recording.first_run_us / 1e6)
     call = recording.seek(position)
     if call.function is None:
@@ -78,7 +78,7 @@ class Repeater:
         self._saved = saved
 
     def measure(self) -> NodeTiming:
-        """TVM's own min_repeat_ms hides the count that it reaches and can overflow, so it is done here."""
+        """Raises `number` until a repeat lasts `min_repeat_ms`. TVM's own way hides the count, and can overflow."""
         settings = self._settings
         if settings.cold_cache:  # a second call in a row would find the cache warm
             return self._repeats(settings.number, singly=True)

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from debugexec._measure.ticks import tick_through
 from debugexec._runtime import compat, interrupts, tensors
+from debugexec._runtime.compat import Value
 from debugexec._runtime.program import Call, Observer, Program, Recording
 
 Clock = Callable[[], int]
@@ -14,7 +14,7 @@ Clock = Callable[[], int]
 @dataclass(frozen=True)
 class Iteration:
     recording: Recording
-    outputs: list[Any]
+    outputs: list[Value]
     starts_ns: list[int]
     ends_ns: list[int]
     replayed: bool
@@ -23,10 +23,10 @@ class Iteration:
 class Iterations:
     def __init__(self, program: Program) -> None:
         self._program = program
-        self._sync: Callable[[], Any] | None = None if program.is_local_cpu else program.device.sync
+        self._sync: Callable[[], object] | None = None if program.is_local_cpu else program.device.sync
         self._recording: Recording | None = None
-        self._recorded_inputs: list[Any] = []
-        self._bound: list[Callable[[], Any]] | None = None
+        self._recorded_inputs: list[Value] = []
+        self._bound: list[Callable[[], object]] | None = None
 
     def run(self, clock: Clock) -> Iteration:
         """On the program's present inputs, which it leaves as they are."""
@@ -40,7 +40,7 @@ class Iterations:
             self._recording, self._recorded_inputs = recording, arguments
         return Iteration(recording, recording.outputs, stopwatch.starts, stopwatch.ends, replayed=False)
 
-    def _fits(self, arguments: list[Any]) -> bool:
+    def _fits(self, arguments: list[Value]) -> bool:
         """New values go into the recorded tensors. A weight is never written to, as modules can share them."""
         for spec, new, old in zip(self._program.inputs.specs, arguments, self._recorded_inputs, strict=True):
             if new is not old:
@@ -50,7 +50,7 @@ class Iterations:
                     return False
         return True
 
-    def _replay(self, recording: Recording, arguments: list[Any], clock: Clock) -> Iteration:
+    def _replay(self, recording: Recording, arguments: list[Value], clock: Clock) -> Iteration:
         if self._bound is None:
             self._bound = [self._synchronous(call) for call in recording.calls]
         changed = [(old, new) for old, new in zip(self._recorded_inputs, arguments, strict=True) if old is not new]
@@ -66,7 +66,7 @@ class Iterations:
             tensors.restore(originals)
         return Iteration(recording, outputs, ticks[:-1], ticks[1:], replayed=True)
 
-    def _synchronous(self, call: Call) -> Callable[[], Any]:
+    def _synchronous(self, call: Call) -> Callable[[], object]:
         """The call, returning only once the device has done it."""
         if call.function is None:
             return lambda: None
@@ -75,7 +75,7 @@ class Iterations:
 
 
 class _Stopwatch(Observer):
-    def __init__(self, clock: Clock, sync: Callable[[], Any] | None) -> None:
+    def __init__(self, clock: Clock, sync: Callable[[], object] | None) -> None:
         self.starts: list[int] = []
         self.ends: list[int] = []
         self._clock = clock

@@ -14,6 +14,7 @@ from debugexec._measure.isolated import cool_down
 from debugexec._measure.ticks import tick_through
 from debugexec._process import progress
 from debugexec._runtime import compat, interrupts
+from debugexec._runtime.compat import Value
 from debugexec._runtime.program import Call, Recording, WholeModel
 from debugexec._types.timing import NodeTiming, Samples, Settings, Timing
 from debugexec.errors import InputError
@@ -28,11 +29,11 @@ _BRIEF_US = 100
 clock: Callable[[], float] = time.perf_counter
 
 
-def _bound(calls: Sequence[Call]) -> list[Callable[[], Any]]:
-    """Calls share one wrapper for each of TVM's objects: thousands of wrappers would crowd the kernels' cache."""
-    wrappers: dict[int, Any] = {}
+def _bound(calls: Sequence[Call]) -> list[Callable[[], object]]:
+    """Each call, ready to run. They share a wrapper for each of TVM's objects, as thousands would crowd the cache."""
+    wrappers: dict[int, Value] = {}
 
-    def shared(value: Any) -> Any:
+    def shared(value: Value) -> Value:
         return wrappers.setdefault(value.__chandle__(), value) if hasattr(value, "__chandle__") else value
 
     first_runs_us = defaultdict(list)
@@ -54,7 +55,7 @@ class Passes:
         self.pass_us = recording.first_run_us
 
     def warm_up(self) -> None:
-        """Also learns how long a pass takes."""
+        """Runs the model once each way, and notes how long a pass takes."""
         self._time_whole_model()
         ticks = self._one_pass()
         self.pass_us = (ticks[-1] - ticks[0]) * 1e6

@@ -19,7 +19,7 @@ from debugexec.errors import DebugExecError, DumpError
 
 
 def start(program: Program, root: Path, selection: Selection, provenance: Provenance) -> RunWriter:
-    """Refuses a model that is not ready before anything is written."""
+    """Begins a dump under `root`. A model with unset inputs is refused before anything is written."""
     program.inputs.arguments()
     with connection.reporting_loss():
         writer = RunWriter(root, Run(conditions.gather(program, provenance, selection.tensors)))

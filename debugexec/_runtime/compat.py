@@ -33,7 +33,10 @@ except ImportError as error:
 Tensor = Any
 Device = Any
 Module = Any
-RpcSession = Any
+Library = Any
+"""What a user passes as `lib`: a built executable, a loaded module or a path."""
+Value = Any
+"""Whatever the VM passes: a tensor, a shape, a scalar, a tuple of those or an opaque object."""
 Function = Callable[..., Any]
 
 VERSION: str = tvm.__version__
@@ -161,6 +164,14 @@ def find_function(module: Module, name: str) -> Function | None:
         return None
 
 
+def function_on(device: Device, name: str) -> Function | None:
+    """A global function of the runtime that has the device. A minimal runtime lacks many."""
+    try:
+        return (device._rpc_sess.get_function if is_remote(device) else global_function)(name)  # type: ignore[no-any-return]
+    except (AttributeError, ValueError):
+        return None
+
+
 def dtype_of(tensor: Tensor) -> str:
     return dtypes.canonical(str(tensor.dtype))
 
@@ -218,7 +229,7 @@ def copy_bytes(tensor: Tensor, raw: NDArray[np.uint8], *, to_device: bool) -> No
         global_function(f"runtime.TVMTensorCopy{direction}Bytes")(tensor, pointer, raw.size)
 
 
-def bind(function: Function, args: Sequence[Any]) -> Callable[[], Any]:
+def bind(function: Function, args: Sequence[Value]) -> Callable[[], object]:
     """A call with as little left to do on the Python side as this TVM allows."""
     if _IS_CLASSIC and _goes_through_ctypes(function) and all(is_tensor(arg) or type(arg) is int for arg in args):
         return _prepacked(function, args)
@@ -229,7 +240,7 @@ def _goes_through_ctypes(function: Function) -> bool:
     return any(base.__module__ == "tvm._ffi._ctypes.packed_func" for base in type(function).__mro__)
 
 
-def _prepacked(function: Any, args: Sequence[Any]) -> Callable[[], None]:
+def _prepacked(function: Any, args: Sequence[Value]) -> Callable[[], None]:
     """Without Cython, classic TVM spends microseconds on packing each argument. A kernel returns nothing to free."""
     values = (ctypes.c_int64 * len(args))()
     codes = (ctypes.c_int * len(args))(*(_TENSOR_CODE if is_tensor(arg) else _INTEGER_CODE for arg in args))
@@ -270,7 +281,7 @@ def registered(functions: Mapping[str, Function]) -> Iterator[None]:
 
 def time_function(
     function: Function,
-    args: Sequence[Any],
+    args: Sequence[Value],
     device: Device,
     number: int,
     repeat: int,

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-from typing import Any
 
 import tvm
 
@@ -11,12 +10,13 @@ from debugexec._base.messages import cause
 from debugexec._runtime import compat
 from debugexec._runtime.compat import Device
 from debugexec._runtime.remote import connection
+from debugexec._runtime.remote.connection import RpcSession
 from debugexec.errors import DeviceError, InputError
 
 _DEVICE_OF_TARGET = {"llvm": "cpu", "c": "cpu", "nvptx": "cuda"}
 
 
-def choose(name: str | None, target: str | None = None, session: Any = None) -> Device:
+def choose(name: str | None, target: str | None = None, session: RpcSession = None) -> Device:
     """By a name such as "cuda:1", or else the first device of the kind that a build's target is for."""
     if name is None:
         kind = json.loads(target)["kind"] if target else "cpu"
@@ -30,7 +30,7 @@ def choose(name: str | None, target: str | None = None, session: Any = None) -> 
     raise InputError(f"Unknown device {name!r}. Give one such as cpu, cuda or cuda:1.")
 
 
-def available(device: Any) -> list[Device]:
+def available(device: Device) -> list[Device]:
     devices = [tvm.cpu()] if device is None else list(device) if isinstance(device, (list, tuple)) else [device]
     if not devices or not all(map(compat.is_device, devices)):
         raise InputError(f"device must be a TVM device such as tvm.cpu(), or a list of them, not {device!r}.")
@@ -57,10 +57,8 @@ def thread_count(device: Device) -> int | None:
     # Asking starts TVM's thread pool, which would pin the caller, and every process that it starts, to the first cores.
     allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
     try:
-        lookup = device._rpc_sess.get_function if compat.is_remote(device) else compat.global_function
-        return int(lookup("runtime.NumThreads")())
-    except (AttributeError, ValueError):  # a minimal runtime has no thread pool to ask
-        return None
+        count = compat.function_on(device, "runtime.NumThreads")
+        return int(count()) if count else None
     finally:
         if allowed:
             os.sched_setaffinity(0, allowed)

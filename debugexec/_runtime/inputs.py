@@ -14,7 +14,7 @@ from debugexec._base import arrays, dtypes
 from debugexec._base.messages import listing, suggestion
 from debugexec._dump.classic import params
 from debugexec._runtime import compat, tensors
-from debugexec._runtime.compat import Device
+from debugexec._runtime.compat import Device, Value
 from debugexec._types.build_info import InputSpec
 from debugexec.errors import InputError
 
@@ -29,12 +29,12 @@ class Inputs:
         storage: Callable[[int], compat.Tensor] | None = None,
     ) -> None:
         self.specs = list(specs)
-        self.values: dict[int, Any] = {}
+        self.values: dict[int, Value] = {}
         self.revision = 0
         """Rises whenever a value may have changed, which outdates a recording."""
         self.loaded: list[str] = []
         """The names that came through `load_params`."""
-        self._links: dict[int, Any] = {}
+        self._links: dict[int, Value] = {}
         self._owner: threading.Thread | None = None
         self._device = device
         self._storage = storage
@@ -67,7 +67,7 @@ class Inputs:
         rank = self._positions[name].index(position)
         return f"{name}#{rank + 1}" if rank else name
 
-    def set(self, values: Mapping[Any, Any]) -> None:
+    def set(self, values: Mapping[Any, object]) -> None:
         """A wrong name or value sets nothing."""
         self._require_free()
         positions = [self.position(key) for key in values]
@@ -77,7 +77,7 @@ class Inputs:
             self._links.pop(position, None)
             self.values[position] = self._placed(position, value)
 
-    def link(self, values: Mapping[Any, Any]) -> None:
+    def link(self, values: Mapping[Any, object]) -> None:
         """As `set`, and each `refresh` takes what the caller's tensors hold by then."""
         self.set(values)
         self._links.update({self.position(key): value for key, value in values.items()})
@@ -96,7 +96,7 @@ class Inputs:
         return self._storage(position)
 
     @contextlib.contextmanager
-    def replaced(self, values: Mapping[int, Any]) -> Iterator[None]:
+    def replaced(self, values: Mapping[int, Value]) -> Iterator[None]:
         """Sets these for the block alone: afterwards each is as it was, set or not."""
         own = {position: self.values[position] for position in values if position in self.values}
         links = dict(self._links)
@@ -129,7 +129,7 @@ class Inputs:
                 "or use a second module."
             )
 
-    def _checked(self, position: int, value: Any) -> Any:
+    def _checked(self, position: int, value: Value) -> Value:
         spec = self.specs[position]
         what = f"Input {spec.name!r}"
         if compat.is_tensor(value):
@@ -138,14 +138,14 @@ class Inputs:
             return value  # a tuple, a shape, a scalar or an object: the VM checks those
         return arrays.fit(value, spec.shape, spec.dtype, what, any_kind=compat.HAS_DEBUGGER)
 
-    def _placed(self, position: int, value: Any) -> Any:
+    def _placed(self, position: int, value: Value) -> Value:
         if not self._storage:
             return self._uploaded(value, self.specs[position].dtype)
         tensor = self._storage(position)
         tensors.write(tensor, value)
         return tensor
 
-    def _uploaded(self, value: Any, dtype: str | None = None) -> Any:
+    def _uploaded(self, value: Value, dtype: str | None = None) -> Value:
         if compat.is_tensor(value):
             value = tensors.read(value, borrow=True)
         if isinstance(value, (np.ndarray, np.generic)):
@@ -161,7 +161,7 @@ class Inputs:
             return tuple(map(self._uploaded, items))
         return value
 
-    def lend(self, key: int | str) -> Any:
+    def lend(self, key: int | str) -> Value:
         """The live value, for a caller who may write to it. Planned storage then counts as set."""
         position = self.position(key)
         if position not in self.values:
@@ -201,7 +201,7 @@ class Inputs:
     def unset(self) -> list[int]:
         return [position for position in range(len(self.specs)) if position not in self.values]
 
-    def arguments(self) -> list[Any]:
+    def arguments(self) -> list[Value]:
         """Every value in order, once all are set."""
         self._require_free()
         missing = [self.specs[position] for position in self.unset()]

@@ -1,26 +1,21 @@
 """Whatever the user passed as `lib`, as a module that runs on this machine."""
 
-import os
 import shutil
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import tvm
 
 from debugexec._base.messages import cause
+from debugexec._base.paths import as_path
 from debugexec._process import logs
 from debugexec._runtime import compat, library_file
-from debugexec._runtime.compat import Module
+from debugexec._runtime.compat import Library, Module
 from debugexec.errors import DeviceError, InputError
 
 
-def path_of(lib: Any) -> Path | None:
-    return Path(lib) if isinstance(lib, (str, os.PathLike)) else None
-
-
-def load(lib: Any) -> Module:
-    if path := path_of(lib):
+def load(lib: Library) -> Module:
+    if path := as_path(lib):
         return _load_file(path)
     with logs.quiet():
         if hasattr(lib, "jit"):
@@ -32,7 +27,7 @@ def load(lib: Any) -> Module:
     return module
 
 
-def export(lib: Any, folder: Path) -> Path:
+def export(lib: Library, folder: Path) -> Path:
     """A shared library; or, where the host's linker refuses the code, its objects for the device to link."""
     if not hasattr(lib, "export_library"):
         raise _not_a_library(lib)
@@ -49,7 +44,7 @@ def export(lib: Any, folder: Path) -> Path:
     )
 
 
-def _not_a_library(lib: Any) -> InputError:
+def _not_a_library(lib: Library) -> InputError:
     return InputError(
         f"lib must be a compiled executable, a runtime module or the path of a library, not "
         f"{type(lib).__name__}. Compile the model first, with debugexec.build() or tvm.compile()."

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from debugexec._base.paths import require_file
 from debugexec.errors import InputError
 
 _MACHINES = {3: "x86", 40: "32-bit Arm", 62: "x86-64", 164: "Hexagon", 183: "AArch64", 243: "RISC-V"}
@@ -23,8 +24,7 @@ class LibraryFacts:
 
 def inspect(path: Path) -> LibraryFacts | None:
     """None for what is not ELF and may still load: an archive of objects, or another system's library."""
-    if not path.is_file():
-        raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}. Check the path.")
+    require_file(path)
     try:
         with path.open("rb") as file:
             if file.read(4) != _ELF_MAGIC:

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from debugexec._base.json_text import parse_document
+from debugexec._base.paths import as_path
 from debugexec._dump.classic.graph import ClassicGraph, parse_graph
 from debugexec._runtime import compat, interrupts, library, library_file
-from debugexec._runtime.compat import Device, Module
+from debugexec._runtime.compat import Device, Library, Module
 from debugexec._runtime.devices import available
 from debugexec._runtime.graph.loading import load_graph_program
 from debugexec._runtime.program import Program
@@ -17,8 +18,10 @@ from debugexec._types import build_info
 from debugexec._types.build_info import BuildInfo
 from debugexec.errors import InputError
 
+GraphSource = str | bytes | dict[str, Any] | os.PathLike[str] | BuildInfo | ClassicGraph | None
 
-def load_program(graph: Any, lib: Any, device: Any = None, entry: str | None = None) -> Program:
+
+def load_program(graph: GraphSource, lib: Library, device: Device = None, entry: str | None = None) -> Program:
     compat.warn_if_unsupported()
     devices = available(device)
     description = describe(graph, lib)
@@ -40,7 +43,7 @@ def _is_relax(module: Module) -> bool:
 
 
 def _load_remotely(
-    description: BuildInfo | ClassicGraph | None, lib: Any, devices: list[Device], entry: str | None
+    description: BuildInfo | ClassicGraph | None, lib: Library, devices: list[Device], entry: str | None
 ) -> Program:
     graph = description if isinstance(description, ClassicGraph) else None
     if uploads.is_uploaded(lib):
@@ -65,17 +68,17 @@ def _load_remotely(
     return RemoteRelaxProgram(module, executable, devices, description, entry)
 
 
-def describe(graph: Any, lib: Any) -> BuildInfo | ClassicGraph | None:
+def describe(graph: GraphSource, lib: Library) -> BuildInfo | ClassicGraph | None:
     """The graph as given, or else the description that was saved beside the library."""
     if isinstance(graph, (BuildInfo, ClassicGraph)):
         return graph
     if graph is not None:
         return _read_graph(graph)
-    path = library.path_of(lib)
+    path = as_path(lib)
     return _description_beside(path) if path and path.is_file() else None
 
 
-def _read_graph(graph: Any) -> BuildInfo | ClassicGraph:
+def _read_graph(graph: object) -> BuildInfo | ClassicGraph:
     """JSON as text, bytes, a dict or a path."""
     what = "The graph JSON"
     if isinstance(graph, os.PathLike) or (isinstance(graph, str) and graph.endswith(".json")):

@@ -4,12 +4,12 @@ import abc
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from debugexec._base.messages import cause
 from debugexec._dump.classic.graph import ClassicGraph
 from debugexec._runtime import compat, tensors, timers
-from debugexec._runtime.compat import Device, Function, Module, Tensor
+from debugexec._runtime.compat import Device, Function, Module, Tensor, Value
 from debugexec._runtime.inputs import Inputs
 from debugexec._runtime.remote import connection
 from debugexec._types.build_info import BuildInfo
@@ -22,7 +22,7 @@ class Call:
     node: Node
     function: Function | None
     """None for a node that does nothing, such as `__nop`."""
-    args: Sequence[Any]
+    args: Sequence[Value]
     outputs: Sequence[Tensor] = ()
     """The tensors that `node.outputs` describes. A recording does not keep them."""
     overwritten: tuple[int, ...] = ()
@@ -47,11 +47,11 @@ class StopWalk(Exception):
 
 @dataclass
 class Recording:
-    """One walk's calls. It holds for the inputs that the walk saw."""
+    """One walk's calls, which can be replayed until the inputs change."""
 
     nodes: list[Node]
     make_calls: Callable[[], list[Call]]
-    outputs: list[Any]
+    outputs: list[Value]
     """The model's outputs, which no later run touches."""
     output_sources: tuple[Argument, ...]
     originals: list[tuple[Tensor, Tensor]] = field(default_factory=list)
@@ -87,7 +87,7 @@ class Recording:
         return self.calls[position]
 
     def mark_run(self, position: int) -> None:
-        """The call that was sought has left its usual outputs, so the next seek need not repeat it."""
+        """Notes that this call has run, so that the next seek need not repeat it."""
         self._position = position + 1
 
 
@@ -110,7 +110,7 @@ class WholeModel:
     """The model as it runs without debugexec."""
 
     method: str
-    run: Callable[[], Any]
+    run: Callable[[], object]
     timer: timers.Timer
 
 

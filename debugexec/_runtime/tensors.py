@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from debugexec._base import dtypes
 from debugexec._runtime import compat
-from debugexec._runtime.compat import Device, Tensor
+from debugexec._runtime.compat import Device, Tensor, Value
 from debugexec._runtime.remote import connection
 from debugexec._types.nodes import TensorInfo
 
@@ -81,7 +81,7 @@ def same_bits(first: Tensor, second: Tensor) -> bool:
     return bool(np.array_equal(left, right))
 
 
-def leaves(value: Any) -> Iterator[Any]:
+def leaves(value: Value) -> Iterator[Value]:
     """The items of nested tuples, in order."""
     if isinstance(value, compat.ARRAY_TYPES) and not isinstance(value, compat.Shape):
         for item in value:  # type: ignore[attr-defined]
@@ -90,7 +90,7 @@ def leaves(value: Any) -> Iterator[Any]:
         yield value
 
 
-def named_leaves(name: str, value: Any) -> list[tuple[str, Tensor]]:
+def named_leaves(name: str, value: Value) -> list[tuple[str, Tensor]]:
     """The tensors of one input: itself, or a tuple's items as "name[0]" and so on."""
     if compat.is_tensor(value):
         return [(name, value)]

@@ -2,10 +2,10 @@
 
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 from debugexec._runtime import compat
-from debugexec._runtime.compat import Device, Function, Module
+from debugexec._runtime.compat import Device, Function, Module, Value
 
 # Where cache lines cannot be flushed by address, a copy this large pushes them out.
 _EVICTION_BYTES = 64 << 20
@@ -16,8 +16,8 @@ class Timer(Protocol):
         """The mean seconds a call of each repeat, once warm. `cold` empties the caches first."""
 
 
-def local_timer(function: Function, args: Sequence[Any], device: Device) -> Timer:
-    def flush_arguments(*_: Any) -> None:
+def local_timer(function: Function, args: Sequence[Value], device: Device) -> Timer:
+    def flush_arguments(*_: object) -> None:
         # TVM's flush passes over its first argument, and refuses any that is not a tensor.
         compat.global_function("cache_flush_cpu_non_first_arg")(0, *filter(compat.is_tensor, args))
 
@@ -29,7 +29,7 @@ def local_timer(function: Function, args: Sequence[Any], device: Device) -> Time
     return measure
 
 
-def host_timer(run: Callable[[], Any]) -> Timer:
+def host_timer(run: Callable[[], object]) -> Timer:
     """The host's clock and no warm-up call, for work that is warm already and done when `run` returns."""
 
     def seconds_a_call(number: int) -> float:
@@ -44,7 +44,7 @@ def host_timer(run: Callable[[], Any]) -> Timer:
     return measure
 
 
-def module_timer(module: Module, name: str, args: Sequence[Any], device: Device) -> Timer:
+def module_timer(module: Module, name: str, args: Sequence[Value], device: Device) -> Timer:
     """For a remote module, the loop and the clock are both on the far side."""
 
     def measure(number: int, repeat: int, cold: bool = False) -> Sequence[float]:

@@ -1,10 +1,10 @@
 """A model in any of the forms that users give, parsed in one place. Parsing imports no TVM."""
 
-import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from debugexec._base.paths import as_path, require_file
 from debugexec._build.build import compile_model, source_kind
 from debugexec._build.options import BuildOptions
 from debugexec._process import logs, progress
@@ -14,10 +14,6 @@ from debugexec._types.run import Provenance
 from debugexec.errors import InputError
 
 LIBRARY_SUFFIXES = (".so", ".tar", ".dylib", ".dll", ".o")
-
-
-def as_path(value: object) -> Path | None:
-    return Path(value) if isinstance(value, (str, os.PathLike)) else None
 
 
 @dataclass(frozen=True)
@@ -81,9 +77,8 @@ class ModelSource:
 
     def check(self) -> None:
         """Finds what is wrong with the files, before a process or a device is spent on them."""
-        for path in (self.path, self.lib_path, self.params):
-            if path and not path.is_file():
-                raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}. Check the path.")
+        for path in filter(None, (self.path, self.lib_path, self.params)):
+            require_file(path)
         if self.is_graph_file and self.lib is None:
             raise InputError(f"{self.path} is a graph, which needs its kernel library. Add --lib FILE.")
         if not self.is_source and self.options != self.options.shapes_only:

@@ -14,8 +14,9 @@ from debugexec._measure.capture import Announcer
 from debugexec._measure.plan import Selection, TimingPlan
 from debugexec._process import progress, supervisor
 from debugexec._runtime import devices, loading, tensors
-from debugexec._runtime.compat import RpcSession, Tensor
+from debugexec._runtime.compat import Tensor
 from debugexec._runtime.program import Program, Recording
+from debugexec._runtime.remote.connection import RpcSession
 from debugexec._session import generated_inputs, input_files, stepping
 from debugexec._session.model_source import ModelSource
 from debugexec._types.run import Provenance

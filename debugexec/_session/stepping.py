@@ -41,7 +41,7 @@ class Step:
         """Copies: to change the run, use `replace_output`."""
         return [tensors.read(tensor) for tensor in self._live()[1]]
 
-    def replace_output(self, array: Any, output: int = 0) -> None:
+    def replace_output(self, array: object, output: int = 0) -> None:
         """Later nodes get these values in place of the kernel's."""
         outputs = self._live()[1]
         check_output(self.node, output)

@@ -6,6 +6,8 @@ from typing import Literal
 from debugexec._base import dtypes
 from debugexec._base.messages import listing
 
+Role = Literal["node", "input", "weight", "output", "scalar", "other"]
+
 
 @dataclass(frozen=True)
 class TensorStats:
@@ -41,7 +43,7 @@ class TensorInfo:
 class Argument:
     """One argument of a kernel call, as the kernel sees it: a view has its own shape."""
 
-    role: Literal["node", "input", "weight", "output", "scalar", "other"]
+    role: Role
     """Where the value comes from; "output" is a buffer for the kernel to fill."""
     shape: tuple[int, ...] | None = None
     dtype: str | None = None

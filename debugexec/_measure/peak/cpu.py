@@ -5,8 +5,6 @@ import gc
 import json
 import os
 import platform
-import tempfile
-import uuid
 import weakref
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +14,8 @@ import numpy as np
 
 from debugexec._process import logs
 from debugexec._runtime import compat
+from debugexec._runtime.remote import uploads
+from debugexec._runtime.remote.connection import RpcSession
 
 _CPUINFO_BYTES = 1 << 20
 # The server's own download sizes a file by seeking, which /proc does not allow. This kernel is
@@ -31,7 +31,7 @@ def read_cpuinfo(text: T.Buffer(({_CPUINFO_BYTES},), "uint8")):
         filled[0] += T.max(T.call_extern("int32", "read", file[0], T.address_of(text[filled[0]]), SIZE(4096)), 0)
     T.call_extern("int32", "close", file[0])
 """
-_remote_processors: "weakref.WeakKeyDictionary[Any, Processor | None]" = weakref.WeakKeyDictionary()
+_remote_processors: "weakref.WeakKeyDictionary[RpcSession, Processor | None]" = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def host_triple() -> str:
     return str(codegen.llvm_get_system_triple())
 
 
-def _server_triple(session: Any, target: str | None) -> str:
+def _server_triple(session: RpcSession, target: str | None) -> str:
     """A wrong guess is harmless: the server refuses to load another architecture's code."""
     config = json.loads(target) if target else {}
     if triple := config.get("mtriple"):
@@ -127,11 +127,5 @@ def load_kernels(functions: str, target: dict[str, Any], device: compat.Device) 
     if not compat.is_remote(device):
         return module
     gc.collect()  # TVM's parser leaves its callers' frames in a cycle, which would hold the session open
-    session = device._rpc_sess
-    # Code for another architecture is left for the server to link.
-    native = target["mtriple"].partition("-")[0] == host_triple().partition("-")[0]
-    name = f"debugexec-{uuid.uuid4().hex}{'.so' if native else '.tar'}"
-    with tempfile.TemporaryDirectory(prefix="debugexec-") as folder:
-        module.export_library(str(Path(folder, name)))
-        session.upload(str(Path(folder, name)))
-    return session.load_module(name)
+    with uploads.as_file(module) as path:
+        return uploads.upload(path, uploads.session_of(device))

@@ -49,7 +49,7 @@ class DebugModuleProgram(GraphProgram):
 
     def timer(self, call: Call) -> timers.Timer | None:
         assert call.function is not None
-        call.function(*call.args)  # timing a node does not count as having reached it
+        call.function(*call.args)  # the module must have run up to the node, which timing it does not do
         time_node = self.module["run_individual_node"]
 
         def measure(number: int, repeat: int, cold: bool = False) -> Sequence[float]:

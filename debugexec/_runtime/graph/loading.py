@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from debugexec._base.json_text import parse_document
+from debugexec._base.paths import as_path
 from debugexec._dump.classic.graph import ClassicGraph, parse_graph
-from debugexec._runtime import compat, library
-from debugexec._runtime.compat import Device, Module, Tensor
+from debugexec._runtime import compat
+from debugexec._runtime.compat import Device, Library, Module, Tensor
 from debugexec._runtime.graph import stock_executor
 from debugexec._runtime.graph.debug_module import DebugModuleProgram
 from debugexec._runtime.graph.program import GraphProgram
@@ -14,13 +15,13 @@ from debugexec._runtime.program import Program
 from debugexec.errors import InputError
 
 
-def load_graph_program(graph: ClassicGraph | None, lib: Any, module: Module, devices: Sequence[Device]) -> Program:
+def load_graph_program(graph: ClassicGraph | None, lib: Library, module: Module, devices: Sequence[Device]) -> Program:
     """`lib` is what the user passed, and `module` is that loaded, on the device's side."""
     embedded = _embedded_graph(module)
     graph = graph or embedded
     if graph is None:
         raise InputError(
-            f"{library.path_of(lib) or 'The library'} holds kernels but no Relax executable. Give its graph JSON too: "
+            f"{as_path(lib) or 'The library'} holds kernels but no Relax executable. Give its graph JSON too: "
             "create(graph_json, lib, ...), or `debugexec profile graph.json --lib FILE`."
         )
     if embedded is None and _has(module, "get_num_outputs"):
@@ -51,7 +52,7 @@ def _embedded_graph(module: Module) -> ClassicGraph | None:
     return parse_graph(parse_document(str(module["get_graph_json"]()), what), what)
 
 
-def _weights(lib: Any, factory: Module | None) -> Mapping[str, Tensor] | None:
+def _weights(lib: Library, factory: Module | None) -> Mapping[str, Tensor] | None:
     if hasattr(lib, "get_params"):
         return dict(lib.get_params())
     if factory is None or not _has(factory, "get_graph_params"):

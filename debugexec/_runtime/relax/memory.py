@@ -2,18 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from debugexec._base import dtypes
 from debugexec._runtime import compat
-from debugexec._runtime.compat import Device, Tensor
-from debugexec._types.nodes import Argument
+from debugexec._runtime.compat import Device, Tensor, Value
+from debugexec._types.nodes import Argument, Role
 
 
 class Origin(NamedTuple):
     """What last wrote a tensor: the fields of an `Argument` that do not depend on the view."""
 
-    role: Any
+    role: Role
     node: int | None = None
     output: int = 0
     name: str | None = None
@@ -27,7 +27,7 @@ class _Buffer:
     device: Device
     nbytes: int = 1
     replica: Tensor | None = field(default=None, repr=False)
-    views: dict[tuple[Any, ...], Tensor] = field(default_factory=dict, repr=False)
+    views: dict[tuple[object, ...], Tensor] = field(default_factory=dict, repr=False)
 
 
 class _Placement(NamedTuple):
@@ -40,8 +40,10 @@ class _Placement(NamedTuple):
 
 
 class MemoryMap:
-    """The VM frees and reuses its buffers as it does without us. A replay gets one buffer for each
-    address that the VM used, so it has the same footprint and the same reuse."""
+    """Remembers what last wrote each address, and which of the VM's buffers holds it.
+
+    A replay gets one buffer for each that the VM used, so it has the same footprint and the same reuse.
+    """
 
     def __init__(self, address: Callable[[Tensor], int] = compat.address) -> None:
         self.address = address
@@ -90,7 +92,7 @@ class MemoryMap:
     def is_planned(self, tensor: Tensor) -> bool:
         return self.address(tensor) in self._places
 
-    def describe(self, value: Any) -> tuple[Argument, Any]:
+    def describe(self, value: Value) -> tuple[Argument, Value]:
         """An argument for the dump, and what `rebuild` needs to pass it again."""
         if not compat.is_tensor(value):
             return _describe_other(value), value
@@ -104,7 +106,7 @@ class MemoryMap:
         return argument, _Placement(buffer, offset, shape, dtype, offset > 0 and not compat.byte_offset(value))
 
 
-def _describe_other(value: Any) -> Argument:
+def _describe_other(value: Value) -> Argument:
     if isinstance(value, compat.Shape):
         return Argument("other", tuple(map(int, value)))
     for kind in (bool, int, float, str):
@@ -115,7 +117,7 @@ def _describe_other(value: Any) -> Argument:
     return Argument("other")
 
 
-def rebuild(kept: Sequence[Any]) -> list[Any]:
+def rebuild(kept: Sequence[Value]) -> list[Value]:
     """The arguments for a replay. Call it only after the walk, when each buffer's size is known."""
     return [_view(item) if isinstance(item, _Placement) else item for item in kept]
 

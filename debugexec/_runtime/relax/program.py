@@ -3,12 +3,11 @@
 import functools
 import re
 import traceback
-from typing import Any
 
 from debugexec._base import dtypes
 from debugexec._base.messages import cause, listing, suggestion
 from debugexec._runtime import compat, interrupts, library, tensors, timers
-from debugexec._runtime.compat import Device, Function, Module, Tensor
+from debugexec._runtime.compat import Device, Function, Module, Tensor, Value
 from debugexec._runtime.inputs import Inputs
 from debugexec._runtime.program import Observer, Program, Recording, WholeModel, kernel_error
 from debugexec._runtime.relax import vm_layout
@@ -75,7 +74,7 @@ class RelaxProgram(Program):
         return self._listing.input_specs(self.entry, [str(name(self.entry, i)) for i in range(arity)])
 
     def _kernel_name(self, function: Function) -> str:
-        """A kernel that is passed as a value has no name, but it gives it when it refuses its arguments."""
+        """The name of a kernel that was passed as a value, from its error when it is called with no argument."""
         try:
             function()
         except Exception as error:
@@ -100,7 +99,7 @@ class RelaxProgram(Program):
             walk.abandon()
             tensors.restore(walk.originals)
 
-    def _run_instrumented(self, walk: RelaxWalk, arguments: list[Any]) -> Any:
+    def _run_instrumented(self, walk: RelaxWalk, arguments: list[Value]) -> Value:
         self._vm["set_instrument"](self._instrument(walk))
         try:
             return self._vm[self.entry](*arguments)

@@ -6,17 +6,16 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from debugexec._runtime import compat, tensors
-from debugexec._runtime.compat import Function, Tensor
+from debugexec._runtime.compat import Function, Tensor, Value
 from debugexec._runtime.inputs import Inputs
 from debugexec._runtime.program import Call, Observer, Recording
 from debugexec._runtime.relax import vm_layout
 from debugexec._runtime.relax.memory import MemoryMap, Origin, rebuild
 from debugexec._runtime.relax.sites import SiteCursor
 from debugexec._types.build_info import Site
-from debugexec._types.nodes import Node
+from debugexec._types.nodes import Node, Role
 
 _BUILTINS = """alloc_shape_heap alloc_storage alloc_tensor check_func_info check_prim_value_info check_shape_info
     check_string_info check_tensor_info check_tuple_info copy debug_print ensure_zero_offset invoke_closure
@@ -45,7 +44,7 @@ def is_vm_function(name: str) -> bool:
 @dataclass
 class _Running:
     call: Call
-    kept: list[Any]
+    kept: list[Value]
     site: Site | None
     snapshots: dict[int, Tensor]
     started: float = 0.0
@@ -77,7 +76,7 @@ class RelaxWalk:
         self._recorded: list[Call] = []
         self._running: _Running | None = None
         for position, value in inputs.values.items():
-            role = "weight" if inputs.specs[position].is_weight else "input"
+            role: Role = "weight" if inputs.specs[position].is_weight else "input"
             for name, tensor in tensors.named_leaves(inputs.label(position), value):
                 self._memory.adopted(tensor, Origin(role, name=name))
 
@@ -89,7 +88,7 @@ class RelaxWalk:
     def has_started(self) -> bool:
         return bool(self._uses)
 
-    def instrument(self, function: Function, name: str, before: bool, result: Any, *args: Any) -> None:
+    def instrument(self, function: Function, name: str, before: bool, result: Value, *args: Value) -> None:
         try:
             if is_bookkeeping(name):
                 if not before:
@@ -105,7 +104,7 @@ class RelaxWalk:
             self.error = error
             raise RuntimeError("stopped by debugexec") from None
 
-    def _follow(self, name: str, result: Any, args: Sequence[Any]) -> None:
+    def _follow(self, name: str, result: Value, args: Sequence[Value]) -> None:
         if name == "vm.builtin.alloc_tensor":
             self._memory.allocated(result, args[1])
         elif name in compat.VIEW_FUNCTIONS:
@@ -115,7 +114,7 @@ class RelaxWalk:
         elif name == "vm.builtin.read_if_cond" and self._cursor:
             self._cursor.branch(bool(result))
 
-    def _begin(self, function: Function, kernel: str, args: Sequence[Any]) -> None:
+    def _begin(self, function: Function, kernel: str, args: Sequence[Value]) -> None:
         if kernel == _INDIRECT_CALL:
             function, kernel, args = args[0], self._kernel_name(args[0]), (*args[1:-1], *map(int, args[-1]))
         site = self._cursor.next(kernel) if self._cursor else None
@@ -162,7 +161,7 @@ class RelaxWalk:
         # the updated tensor comes first.
         return [position for position in snapshots if call.node.args[position].role != "weight"][:1]
 
-    def _end(self, result: Any) -> None:
+    def _end(self, result: Value) -> None:
         ended, running, self._running = time.perf_counter(), self._running, None
         assert running is not None
         call, node, memory = running.call, running.call.node, self._memory
@@ -195,12 +194,11 @@ class RelaxWalk:
             self.originals += [(self._running.call.args[i], copy) for i, copy in self._running.snapshots.items()]
             self._running = None
 
-    def _needs_copy(self, output: Any) -> bool:
-        """An output in the VM's own memory is safe as long as it is held; one that aliases an input is not.
-        Nor is a view at an offset, which `.numpy()` misreads over RPC."""
+    def _needs_copy(self, output: Value) -> bool:
+        """Whether it aliases an input, or is a view at an offset, which `.numpy()` misreads over RPC."""
         return compat.is_tensor(output) and (not self._memory.is_planned(output) or compat.byte_offset(output) > 0)
 
-    def recording(self, result: Any) -> Recording:
+    def recording(self, result: Value) -> Recording:
         leaves, recorded = list(tensors.leaves(result)), self._recorded
         sources = tuple(self._memory.describe(leaf)[0] for leaf in leaves)
         outputs = [tensors.duplicate(leaf) if self._needs_copy(leaf) else leaf for leaf in leaves]

@@ -28,6 +28,7 @@ _LOSS = re.compile(
 )
 
 Address = tuple[str, int]
+RpcSession = Any
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def _parse_address(text: str) -> Address:
     return match[1] or match[2], int(match[3])
 
 
-def connect(spec: RemoteSpec) -> Any:
+def connect(spec: RemoteSpec) -> RpcSession:
     """TVM's own session, or a DeviceError within `spec.deadline_s`. Dropping it frees the device."""
     gc.collect()  # a session that only garbage holds, such as an old traceback, keeps its server busy
     if spec.tracker:
@@ -77,15 +78,15 @@ def connect(spec: RemoteSpec) -> Any:
         raise DeviceError(f"Cannot connect to {spec}: {error}") from None
 
 
-def label(session: Any) -> str:
+def label(session: RpcSession) -> str:
     """The server's own address, even where a tracker chose it."""
     return getattr(session, "debugexec_label", "an RPC server")
 
 
-def _open(address: Address, key: str, seconds: float) -> Any:
+def _open(address: Address, key: str, seconds: float) -> RpcSession:
     from tvm import rpc
 
-    answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    answers: queue.SimpleQueue[RpcSession | str] = queue.SimpleQueue()
 
     def attempt() -> None:
         try:
@@ -127,7 +128,7 @@ class _Tracker:
         if base.recvall(channel, len(greeting)) != greeting:
             raise ConnectionError("it is no tracker")
 
-    def _ask(self, *question: Any) -> Any:
+    def _ask(self, *question: object) -> Any:
         self._channel.settimeout(max(self._expiry - time.monotonic(), _POLL_S))
         self._base.sendjson(self._channel, question)
         return self._base.recvjson(self._channel)[1]
@@ -142,7 +143,7 @@ class _Tracker:
         return (host, port), match_key
 
 
-def _request(spec: RemoteSpec, address: Address) -> Any:
+def _request(spec: RemoteSpec, address: Address) -> RpcSession:
     import tvm.rpc  # noqa: F401 - it takes seconds, which are not the tracker's
 
     expiry = time.monotonic() + spec.deadline_s
@@ -173,7 +174,7 @@ def _require_key(tracker: _Tracker, spec: RemoteSpec) -> None:
         time.sleep(_POLL_S)
 
 
-def _first_that_answers(tracker: _Tracker, spec: RemoteSpec, expiry: float) -> Any:
+def _first_that_answers(tracker: _Tracker, spec: RemoteSpec, expiry: float) -> RpcSession:
     silent = set()
     with contextlib.suppress(TimeoutError):
         while time.monotonic() < expiry:

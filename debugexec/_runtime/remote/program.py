@@ -8,17 +8,17 @@ import contextlib
 import functools
 import itertools
 import weakref
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from debugexec._runtime import compat, tensors, timers
-from debugexec._runtime.compat import Device, Function, Module, RpcSession, Tensor
+from debugexec._runtime.compat import Device, Function, Module, Tensor, Value
 from debugexec._runtime.program import Call, Observer, Recording, WholeModel
 from debugexec._runtime.relax import vm_layout
 from debugexec._runtime.relax.listing import Listing
 from debugexec._runtime.relax.program import RelaxProgram, read_listing
 from debugexec._runtime.relax.walk import RelaxWalk, is_vm_function
 from debugexec._runtime.remote import connection
+from debugexec._runtime.remote.connection import RpcSession
 from debugexec._runtime.remote.uploads import session_of
 from debugexec._types.build_info import BuildInfo
 from debugexec.errors import InputError
@@ -77,7 +77,7 @@ class RemoteRelaxProgram(RelaxProgram):
     def _instrument(self, walk: RelaxWalk) -> Function:
         stand_ins = self._stand_ins
 
-        def instrument(function: Function, name: str, *rest: Any) -> None:
+        def instrument(function: Function, name: str, *rest: Value) -> None:
             name, function = stand_ins.get(str(name), (name, function))
             walk.instrument(function, name, *rest)
 
@@ -129,7 +129,7 @@ class RemoteRelaxProgram(RelaxProgram):
 class _StockVM:
     """All on the device's side."""
 
-    def __init__(self, module: Module, devices: list[Device], entry: str, arguments: Sequence[Any]) -> None:
+    def __init__(self, module: Module, devices: list[Device], entry: str, arguments: Sequence[Value]) -> None:
         self._device, self._entry, self._arguments = devices[0], entry, arguments
         self._vm = vm_layout.start_vm(module, devices)
 
@@ -150,11 +150,11 @@ class _StockVM:
             session_of(self._device).get_function("vm.builtin.memory_manager.clear")()
 
 
-def _is_on_host(value: Any) -> bool:
+def _is_on_host(value: Value) -> bool:
     return compat.is_tensor(value) and not compat.is_remote(value.device)
 
 
-def _sent(value: Any, session: RpcSession) -> Any:
+def _sent(value: Value, session: RpcSession) -> Value:
     if isinstance(value, compat.Shape):
         return session.get_function(compat.SHAPE_CONSTRUCTOR)(*map(int, value))
     if _is_on_host(value):
@@ -162,7 +162,7 @@ def _sent(value: Any, session: RpcSession) -> Any:
     return str(value) if isinstance(value, str) else value
 
 
-def _call_remotely(function: Function, session: RpcSession, *args: Any) -> Any:
+def _call_remotely(function: Function, session: RpcSession, *args: Value) -> Value:
     """The VM keeps its heap of symbolic dimensions on the host, where shape functions must find and leave it."""
     sent = [_sent(value, session) for value in args]
     result = function(*sent)
@@ -172,7 +172,7 @@ def _call_remotely(function: Function, session: RpcSession, *args: Any) -> Any:
     return result
 
 
-def _on_a_copy(function: Callable[[Any], Any], value: Any) -> Any:
+def _on_a_copy(function: Function, value: Value) -> Value:
     """A remote read ignores a view's offset."""
     return function(tensors.duplicate(value) if compat.is_tensor(value) else value)
 

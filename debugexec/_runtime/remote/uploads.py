@@ -6,12 +6,13 @@ import tarfile
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from debugexec._base.messages import cause
+from debugexec._base.paths import as_path
 from debugexec._runtime import compat, library, library_file
-from debugexec._runtime.compat import Device, Module, RpcSession
+from debugexec._runtime.compat import Device, Library, Module
 from debugexec._runtime.remote import connection
+from debugexec._runtime.remote.connection import RpcSession
 from debugexec.errors import DeviceError, InputError
 
 
@@ -22,13 +23,13 @@ def session_of(device: Device) -> RpcSession:
     return session
 
 
-def is_uploaded(lib: Any) -> bool:
+def is_uploaded(lib: Library) -> bool:
     return compat.is_module(lib) and compat.module_kind(lib) == "rpc"
 
 
 @contextlib.contextmanager
-def as_file(lib: Any) -> Iterator[Path]:
-    if path := library.path_of(lib):
+def as_file(lib: Library) -> Iterator[Path]:
+    if path := as_path(lib):
         yield path
         return
     with tempfile.TemporaryDirectory(prefix="debugexec-") as folder:

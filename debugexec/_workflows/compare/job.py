@@ -15,13 +15,14 @@ import numpy as np
 
 from debugexec._analysis.regression.evidence import Evidence, Pair
 from debugexec._analysis.regression.significance import Criteria, needs_more_pairs
+from debugexec._base.paths import as_path
 from debugexec._build.options import BuildOptions
 from debugexec._measure.plan import TimingPlan
 from debugexec._process import progress
 from debugexec._process.supervisor import DEFAULT_TIMEOUT_S
 from debugexec._runtime.remote.connection import DEFAULT_DEADLINE_S, RemoteSpec
 from debugexec._session import input_files
-from debugexec._session.model_source import ModelSource, as_path
+from debugexec._session.model_source import ModelSource
 from debugexec._types.timing import Settings, TimingMode
 from debugexec._workflows.compare.pair import Pairs, Side
 from debugexec.errors import InputError

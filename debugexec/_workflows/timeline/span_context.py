@@ -10,9 +10,9 @@ from debugexec.errors import InputError
 
 
 class SpanContext:
-    def __init__(self, timed: Callable[[], AbstractContextManager[Any]]) -> None:
+    def __init__(self, timed: Callable[[], AbstractContextManager[object]]) -> None:
         self._timed = timed
-        self._open: list[AbstractContextManager[Any]] = []
+        self._open: list[AbstractContextManager[object]] = []
 
     def __enter__(self) -> None:
         self._open.append(self._timed())

@@ -112,7 +112,7 @@ class Timeline:
             # By identity, as a generator's span may end out of turn.
             _open_spans.set(tuple(each for each in _open_spans.get() if each is not opened))
 
-    def run(self, module: object, /, **inputs: Any) -> list[Any]:
+    def run(self, module: object, /, **inputs: object) -> list[Any]:
         """Runs a module from `create` once, noting each node's time. It returns what `get_output` would."""
         model = self._model(module)
         with model.lock:
@@ -217,15 +217,14 @@ class Timeline:
 
 
 def _write_nodes(writer: RunWriter, route: _Route, runs: list[_Calls]) -> None:
-    from debugexec._build.costs.cost import node_cost
+    from debugexec._build.costs.cost import with_cost
     from debugexec._measure import conditions
 
     session = route.model.session
     kernels = session.program.info.kernels if session.program.info else {}
     writer.write_kernels(kernels)
     for node in route.nodes:
-        flops, touched = node_cost(kernels[node.kernel], node.args) if node.kernel in kernels else (None, None)
-        writer.add_node(replace(node, flops=flops, bytes_touched=touched))
+        writer.add_node(with_cost(node, kernels))
     calls_us = np.array([calls.durations_ns for calls in runs]).T / 1e3
     timed = {
         node.index: NodeTiming(len(runs), samples.mean(keepdims=True), samples)

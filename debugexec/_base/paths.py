@@ -1,0 +1,15 @@
+"""Paths as users give them."""
+
+import os
+from pathlib import Path
+
+from debugexec.errors import InputError
+
+
+def as_path(value: object) -> Path | None:
+    return Path(value) if isinstance(value, (str, os.PathLike)) else None
+
+
+def require_file(path: Path) -> None:
+    if not path.is_file():
+        raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}. Check the path.")
