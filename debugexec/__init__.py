@@ -1,4 +1,4 @@
-"""A per-node debugger and profiler for models compiled with Apache TVM. docs/api.md lists what is public."""
+"""A per-node debugger and profiler for models compiled with Apache TVM. docs/reference/api.md lists what is public."""
 
 import importlib
 from typing import Any

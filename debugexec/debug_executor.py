@@ -51,7 +51,7 @@ def create(
     classic_files: bool | None = None,
     quiet: bool = False,
 ) -> "GraphModuleDebug":
-    """Wraps a compiled model. docs/api.md describes each argument.
+    """Wraps a compiled model. docs/reference/api.md describes each argument.
 
     `graph_json_str` is what `debugexec.build` returned, classic graph JSON, or None for a bare Relax
     executable. `libmod` is a built object, a loaded module or a path.

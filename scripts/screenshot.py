@@ -1,4 +1,4 @@
-"""Takes the picture of the HTML report that the README shows. It needs Playwright, and Chromium on PATH.
+"""Takes the picture of the HTML report that the walkthrough shows. It needs Playwright, and Chromium on PATH.
 
 debugexec profile model.onnx --out dumps
 python scripts/screenshot.py dumps --out docs/report.png

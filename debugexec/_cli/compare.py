@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("a", metavar="MODEL_A", type=Path, help="the baseline: .onnx, .pt2, .so, or graph .json")
     parser.add_argument("b", metavar="MODEL_B", type=Path, help="the build that may be slower")
     options.add_inputs(parser)
-    output.add_output(parser, ("table", "json", "markdown", "html"))
+    output.add_output(parser)
     parser.add_argument("--wide", action="store_true", help="in a table, show every node and clip no name")
     options.add_timeout(parser)
     group = parser.add_argument_group("the test")

@@ -1,4 +1,4 @@
-"""Names and limits of the dump format. docs/dump-format.md describes it."""
+"""Names and limits of the dump format. docs/reference/dump-format.md describes it."""
 
 import re
 from pathlib import Path

@@ -72,6 +72,10 @@ class ModelSource:
         return as_path(self.lib)
 
     @property
+    def file(self) -> Path | None:
+        return self.path or self.lib_path
+
+    @property
     def needs_torch(self) -> bool:
         return self.is_source and source_kind(self.source) == "torch"
 

@@ -72,9 +72,7 @@ class DivergenceReport(Result):
 
     def html(self) -> str:
         findings, document = self._findings, self.to_dict()
-        title = page.title_of_pair(
-            findings.kind, findings.expected, findings.model or findings.actual.partition(" on TVM ")[0]
-        )
+        title = page.title_of_pair(findings.kind, findings.expected, findings.model or findings.actual)
         return page.render(
             title, [document["verdict"], *document["notes"]], document, ["divergence_node", "divergence"]
         )

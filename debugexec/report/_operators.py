@@ -1,4 +1,4 @@
-"""Tables of operator benchmarks: one result file, or two side by side. docs/opperf.md describes the documents."""
+"""Tables of operator benchmarks: one result file, or two side by side. docs/reference/opperf.md describes the documents."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence

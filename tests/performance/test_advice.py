@@ -16,7 +16,7 @@ from tvm.relax.frontend.onnx import from_onnx
 import debugexec
 from debugexec import report
 from debugexec._analysis.profile.advice import _flops_by_shape
-from debugexec._dump.dump import contents
+from debugexec._dump.dump import changed, contents
 from debugexec._measure.plan import Selection, TimingPlan
 from debugexec._runtime.loading import load_program
 from debugexec._session.session import Session
@@ -78,8 +78,9 @@ def advice(dump, gflops=VECTOR, weather=(1,), outside_us=0.0, threads=1, peak=PE
         calls = factors * max((each.flops or _flops_by_shape(each)) / gflops / 1e3, nbytes / 1e4, 0.2)
         timings[each.index] = NodeTiming(4, calls.reshape(-1, 4).mean(axis=1), calls)
     whole = sum(timing.calls_us for timing in timings.values()) + outside_us
-    contents(dump).timing = replace(contents(dump).timing, nodes=timings, end_to_end_us=tuple(whole))
-    contents(dump).run = replace(contents(dump).run, conditions=replace(dump.conditions, threads=threads, peak=peak))
+    timing = replace(contents(dump).timing, nodes=timings, end_to_end_us=tuple(whole))
+    run = replace(contents(dump).run, conditions=replace(dump.conditions, threads=threads, peak=peak))
+    dump = changed(dump, timing=timing, run=run)
     return {item["kind"]: item for item in report.summarize(dump).to_dict()["advice"]}
 
 

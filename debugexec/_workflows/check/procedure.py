@@ -48,6 +48,7 @@ def check_subject(subject: Subject, tolerance: Tolerance, out: Path | None) -> F
         first,
         doubts=(reference.failure,) if reference.failure else (),
         notes=tuple(filter(None, notes)),
+        model=subject.name,
         details={"outputs": search.outputs(), "dump": out and str(writer.folder)},
     )
 

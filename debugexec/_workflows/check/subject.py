@@ -24,7 +24,15 @@ class Subject:
     session: Session
     framework: Framework
     recipe: Recipe
-    label: str
+    name: str
+
+    @property
+    def label(self) -> str:
+        info = self.session.program.info
+        assert info is not None
+        target, fusion = json.loads(info.target), "fused" if info.fused else "not fused"
+        processor = " ".join(filter(None, (target["kind"], target.get("mcpu") or target.get("arch"))))
+        return f"{self.name} on TVM {info.tvm_version}, {processor}, {fusion}"
 
 
 def open_subject(model: ModelSource, source: Any, options: BuildOptions) -> Subject:
@@ -38,7 +46,7 @@ def open_subject(model: ModelSource, source: Any, options: BuildOptions) -> Subj
     session = Session.open(built)
     if model.path:
         session.provenance = Provenance(str(model.path.absolute()), model_sha256(model.path), built.graph.options)
-    return Subject(session, framework, Recipe(options, session.program.device, True), _label(model, built.graph))
+    return Subject(session, framework, Recipe(options, session.program.device, True), str(model.file or "the model"))
 
 
 def _open_compiled(model: ModelSource, source: Any, given: BuildOptions) -> Subject:
@@ -55,11 +63,6 @@ def _open_compiled(model: ModelSource, source: Any, given: BuildOptions) -> Subj
     if not given.fuse and options.pipeline is None:
         options = replace(options, fuse=False)
     is_exact = recorded == known or bool(given.pipeline or given.schedule)
-    return Subject(session, framework, Recipe(options, session.program.device, is_exact), _label(model, info))
-
-
-def _label(model: ModelSource, info: BuildInfo) -> str:
-    target = json.loads(info.target)
-    name = " ".join(filter(None, (target["kind"], target.get("mcpu") or target.get("arch"))))
-    file = model.path or model.lib_path or "the model"
-    return f"{file} on TVM {info.tvm_version}, {name}, {'fused' if info.fused else 'not fused'}"
+    return Subject(
+        session, framework, Recipe(options, session.program.device, is_exact), str(model.file or "the model")
+    )

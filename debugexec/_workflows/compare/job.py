@@ -91,7 +91,7 @@ def compare(
             model = replace(model, options=options if model.is_source else options.shapes_only)
             built = model.for_other_processes(Path(scratch, label), DEFAULT_TIMEOUT_S)
             sides.append(Side(label, built, files, timing, seconds, timeout, remote))
-        name_a, name_b = (str(model.path or model.lib_path or "a build in memory") for model in models.values())
+        name_a, name_b = (str(model.file or "a build in memory") for model in models.values())
         return Comparison(_gather(sides, criteria), (name_a, name_b))
 
 
