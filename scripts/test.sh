@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs all that the checks need, and runs them: scripts/test.sh [main] [torch] [classic]
+# Installs all that the checks need, and runs them: scripts/test.sh [main] [previous] [torch] [classic]
 # Each lane has an environment of its own, as TVM imports torch wherever it finds it, and two TVMs cannot share one.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -34,6 +34,21 @@ lane_main() {
     "$python" -m pytest -q -n 2 --dist worksteal
 }
 
+# The oldest TVM that `build` takes. A short selection crosses each feature that depends on TVM's version.
+lane_previous() {
+    environment previous --editable ".[onnx,rpc]" "apache-tvm==0.26.0" hypothesis pytest pytest-timeout
+    "$python" -m pytest -q \
+        tests/frontends \
+        tests/executor/test_relax_models.py \
+        tests/commands/test_profile.py::test_a_built_library_keeps_its_names_and_is_left_untouched \
+        tests/debugger/test_check.py::test_a_healthy_model_is_quiet_and_leaves_nothing \
+        tests/debugger/test_check.py::test_the_reproducer_is_one_node_that_shows_the_fault \
+        tests/debugger/test_check.py::test_a_fault_that_needs_fusion_is_called_so \
+        tests/remote/test_models.py::test_relax_model_gives_the_local_tensors \
+        tests/opperf/test_api.py \
+        tests/opperf/test_backward.py
+}
+
 lane_torch() {
     environment torch --editable ".[onnx]" "torch==2.13.0" hypothesis pytest pytest-timeout
     "$python" -m pytest -q tests/torch_lane
@@ -47,7 +62,7 @@ lane_classic() {
     "$python" -m pytest -q -n 2 --dist loadfile tests/classic_lane
 }
 
-[ $# -gt 0 ] || set -- main torch classic
+[ $# -gt 0 ] || set -- main previous torch classic
 for lane in "$@"; do
     echo "== $lane"
     "lane_$lane"

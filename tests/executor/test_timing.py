@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from debugexec import graph_executor, report
 from debugexec._measure import isolated, passes
 from debugexec._measure.isolated import Repeater
 from debugexec._measure.plan import BUDGET_S, TimingPlan
+from debugexec._runtime import compat, timers
 from debugexec._types.timing import Settings
 
 
@@ -85,9 +87,33 @@ def test_graph_timing_obeys_number_and_repeat(hooked):
 
 
 @pytest.mark.parametrize("timing", ["isolated", "graph"])
-def test_a_slow_first_call_is_not_among_the_samples(hooked, timing):
-    hooked.on_call = lambda: time.sleep(0.5 if hooked.calls == 1 else 0)
+def test_a_slow_first_call_is_not_among_the_samples(hooked, monkeypatch, timing):
+    """The walk is over before timing starts, so the slow call is the first that each way of timing makes."""
+    slow_s, cold = 0.3, []
+
+    def starting_cold(method, calls):
+        def start(*args, **kwargs):
+            cold[:] = [slow_s] * calls
+            return method(*args, **kwargs)
+
+        return start
+
+    if timing == "graph":  # once in the stock model, and once in the passes
+        monkeypatch.setattr(passes.Passes, "__init__", starting_cold(passes.Passes.__init__, 2))
+    else:
+        monkeypatch.setattr(Repeater, "_run", starting_cold(Repeater._run, 1))
+        monkeypatch.setattr("debugexec._runtime.graph.program._LONG_CALL_US", float("inf"))  # however busy the machine
+    slept = []
+    hooked.on_call = lambda: cold and slept.append(time.sleep(cold.pop()))
     m = hooked.create(number=1, repeat=1, timing=timing)
+    m.run()
+    assert slept and node_record(m)["max_us"] < slow_s * 1e6
+    assert report.summarize(m.dump).end_to_end_us < slow_s * 1e6
+
+
+def test_the_walk_is_the_warm_up_of_a_long_kernel(hooked):
+    hooked.on_call = lambda: time.sleep(0.5 if hooked.calls == 1 else 0)
+    m = hooked.create(number=1, repeat=1, timing="isolated")
     m.run()
     assert node_record(m)["p50_us"] < 0.5e6
 
@@ -150,13 +176,43 @@ def test_long_calls_are_timed_singly_and_once():
     assert (len(timing.calls_us), len(timing.repeats_us)) == (30, 3)
 
 
-def test_a_cold_cache_is_flushed_before_every_call(hooked):
+def test_a_cold_cache_is_flushed_before_every_call(hooked, monkeypatch):
     timer = FakeTimer(0.5)
     measure(timer, number=4, repeat=2, cold_cache=True)
     assert timer.requests == [(1, 8, True)]
+    events, find = [], compat.global_function
+
+    def flush(_, *tensors):
+        events.append(f"flush {len(tensors)} tensors")
+        find("cache_flush_cpu_non_first_arg")(0, *tensors)
+
+    monkeypatch.setattr(compat, "global_function", lambda name: flush if "cache_flush" in name else find(name))
+    hooked.on_call = lambda: events.append("call")
+    hooked.create(number=4, repeat=2, timing="isolated").profile()
+    assert set(events) == {"call"}
     m = hooked.create(number=4, repeat=2, cold_cache=True)
     assert "cold cache" in report.summarize(m.profile().dump).table()
     assert node_record(m)["samples"] == 8
+    first = events.index("flush 2 tensors")
+    assert events[first : first + 16] == ["flush 2 tensors", "call"] * 8
+
+
+@pytest.mark.parametrize("cold", [False, True])
+def test_other_devices_push_their_cache_out_with_a_large_copy(cold, monkeypatch):
+    """TVM makes that copy itself, so all that can be seen is the size that it is asked for."""
+    sizes, module, time_function = [], kernels(2, 3).jit(), compat.time_function
+    args = [tvm.runtime.tensor(values(2, 3)) for _ in range(2)]
+
+    def time_evaluator(*given, **options):
+        sizes.append(options.get("cache_flush_bytes", 0))
+        return module.time_evaluator(*given, **options)
+
+    monkeypatch.setattr(compat, "is_local_cpu", lambda device: False)
+    monkeypatch.setattr(compat, "time_function", lambda *given: sizes.append(given[5]) or time_function(*given))
+    on_module = timers.module_timer(SimpleNamespace(time_evaluator=time_evaluator), "add_one", args, tvm.cpu())
+    for timer in (on_module, timers.local_timer(module["add_one"], args, tvm.cpu())):
+        assert len(timer(1, 2, cold)) == 2
+    assert sizes == [64 << 20 if cold else 0] * 2
 
 
 @pytest.mark.parametrize("timing", ["isolated", "graph"])
