@@ -75,7 +75,7 @@ def _stock_stage(step: Pass) -> Stage:
 
 
 def _backend(target: Target) -> str:
-    """TVM's own dispatch by target offers the whole pipeline, but not all of its parts."""
+    """The package of TVM's that lists the target's passes. Its own dispatch offers only some of those lists."""
     if target.kind.name in ("cuda", "rocm"):
         return str(target.kind.name)
     for key, backend in (("adreno", "adreno"), ("gpu", "gpu_generic"), ("cpu", "cpu_generic")):

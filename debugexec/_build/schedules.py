@@ -66,11 +66,11 @@ def _schedule_block(schedule: Schedule, block: Block, sums: int, parallel: bool)
     if reduces and is_product_sum(statement.body):
         summed = loops[len(spatial) :]
         outer = _reorder(schedule, statement, spatial, summed, sums)
-        if parallel and work >= _PARALLEL_PRODUCTS and _has_width(schedule, outer):
-            _spread(schedule, outer)
+        if parallel and work >= _PARALLEL_PRODUCTS and _any_loop_repeats(schedule, outer):
+            _parallelise(schedule, outer)
         schedule.decompose_reduction(block, summed[0])
     elif parallel and work >= _PARALLEL_ELEMENTS:
-        _spread(schedule, spatial[:-1] if _has_width(schedule, spatial[:-1]) else spatial)
+        _parallelise(schedule, spatial[:-1] if _any_loop_repeats(schedule, spatial[:-1]) else spatial)
 
 
 def _reorder(schedule: Schedule, statement: Stmt, spatial: list[Loop], summed: list[Loop], sums: int) -> list[Loop]:
@@ -135,10 +135,10 @@ def _extent(schedule: Schedule, loop: Loop) -> int:
     return int(schedule.get(loop).extent.value) if _has_fixed_extent(schedule, loop) else _ASSUMED_SYMBOLIC_EXTENT
 
 
-def _has_width(schedule: Schedule, loops: list[Loop]) -> bool:
+def _any_loop_repeats(schedule: Schedule, loops: list[Loop]) -> bool:
     return any(_extent(schedule, loop) > 1 for loop in loops)
 
 
-def _spread(schedule: Schedule, loops: list[Loop]) -> None:
+def _parallelise(schedule: Schedule, loops: list[Loop]) -> None:
     with contextlib.suppress(s_tir.ScheduleError):
         schedule.parallel(schedule.fuse(*loops))

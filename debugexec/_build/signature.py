@@ -21,7 +21,7 @@ def entry_functions(module: IRModule) -> dict[str, RelaxFunction]:
 def describe_inputs(module: IRModule, source_names: Mapping[str, str]) -> dict[str, tuple[InputSpec, ...]]:
     described = {}
     # TVM makes "x_1" of "x.1", and then "x_1_1" of "x_1": its names would send an array to the wrong input.
-    misleading = any(source_names.get(source, source) != source for source in source_names.values())
+    names_collide = any(source_names.get(source, source) != source for source in source_names.values())
     for function_name, function in entry_functions(module).items():
         input_count = int(function.attrs.get("num_input", len(function.params)))
         specs = []
@@ -29,7 +29,7 @@ def describe_inputs(module: IRModule, source_names: Mapping[str, str]) -> dict[s
             name, kind = str(parameter.name), parameter.ty
             dtype = str(kind.dtype) if isinstance(kind, relax.TensorType) and kind.dtype is not None else None
             renamed = source_names.get(name) if source_names.get(name) != name else None
-            if misleading:
+            if names_collide:
                 name, renamed = renamed or name, None
             specs.append(InputSpec(name, declared_shape(parameter), dtype or None, position >= input_count, renamed))
         described[function_name] = tuple(specs)

@@ -56,7 +56,7 @@ def _read(text: str) -> str | dict[str, Any]:
 
 
 def _check_cpu(config: dict[str, Any]) -> None:
-    """TVM would fall back to a generic processor."""
+    """Refuses a processor that LLVM does not know, as TVM would silently fall back to a generic one."""
     from tvm.target import codegen
 
     if not hasattr(codegen, "llvm_is_valid_cpu"):  # Classic TVM cannot say.

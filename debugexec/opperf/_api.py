@@ -52,7 +52,8 @@ def run_performance_test(
     from debugexec._process import progress
     from debugexec.report._operators import OperatorReport
 
-    method = Method(_dtype_name(dtype), bool(run_backward), profiler, warmup, runs)
+    dtype_name = np.dtype(dtype).name if isinstance(dtype, type) else str(dtype)
+    method = Method(dtype_name, bool(run_backward), profiler, warmup, runs)
     given = _input_dicts(inputs)
     require_current_tvm()
     from debugexec.opperf import _placement
@@ -83,10 +84,6 @@ def run_performance_test(
     for (position, each), result in zip(cases, results, strict=True):
         grouped[position][result.op].append(_mxnet_dict(result, each, method))
     return grouped
-
-
-def _dtype_name(dtype: DTypeLike) -> str:
-    return np.dtype(dtype).name if isinstance(dtype, type) else str(dtype)
 
 
 def _input_dicts(inputs: object) -> list[InputDict] | None:

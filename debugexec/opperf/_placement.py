@@ -1,7 +1,6 @@
 """A device and a target that go together, where the user gave one, both or neither."""
 
 import json
-from typing import Any
 
 import tvm
 
@@ -9,10 +8,13 @@ from debugexec._build.foreign_types import Target
 from debugexec._build.targets import parse_target
 from debugexec._runtime import compat, devices
 from debugexec._runtime.compat import Device
+from debugexec._runtime.remote.connection import RpcSession
 from debugexec.errors import InputError
 
 
-def choose(device: Device | str | None, target: Target | str | None, session: Any = None) -> tuple[Device, Target]:
+def choose(
+    device: Device | str | None, target: Target | str | None, session: RpcSession | None = None
+) -> tuple[Device, Target]:
     """A `device` that is text is a name such as "cuda:1"."""
     target = None if target is None else parse_target(target)
     if device is None or isinstance(device, str):

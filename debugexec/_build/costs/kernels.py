@@ -114,7 +114,7 @@ class _Formulas:
         return {"flops": None if kind == "contraction" and flops == 0 else flops, "touched": self._touched(nests)}
 
     def _touched(self, nests: Nests) -> list[Formula]:
-        """An access reaches at most one element for each point of the axes that its indices use."""
+        """The elements reached in each parameter: for each access, one for each point of the axes that it uses."""
         reached: dict[int, list[Formula]] = {identity(parameter): [] for parameter in self._parameters}
         for store, scope in nests.stores:
             for access in [store, *(load for expr in (store.value, *store.indices) for load in loads(expr))]:

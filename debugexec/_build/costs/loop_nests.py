@@ -34,7 +34,7 @@ class Nests:
 
 
 def kind_of(node: Expr | Stmt) -> str:
-    """TVM's versions move these classes between modules, and rename some."""
+    """The name of a TIR node's class, as TVM's versions move the classes between modules and rename some."""
     name = type(node).__name__
     return "BufferLoad" if name == "TensorLoad" else name
 
@@ -135,7 +135,7 @@ def _inside(realize: Stmt, outer: Scope) -> Scope:
 
 
 def _in_lowering_order(realize: Stmt, scope: Scope) -> bool:
-    """Lowering gives each axis one loop, in the axes' order."""
+    """Whether the block's loops are as lowering leaves them: one for each axis, in the axes' order."""
     values = [value for value in realize.iter_values if kind_of(value) != "IntImm"]
     own = [identity(value) for value in values if identity(value) not in scope.axes]
     return own == [loop for loop in scope.loops if loop in own]

@@ -64,7 +64,7 @@ def _read(onnx: ModuleType, path: str) -> ModelProto:
 
 
 def model_sha256(path: Path) -> str:
-    """Of any model file; for ONNX, with the files of its external weights."""
+    """The hash of a model file of any format. An ONNX file's covers its external weights too."""
     digests = [file_sha256(each) for each in (path, *_weight_files(path))]
     return digests[0] if len(digests) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()
 
@@ -111,7 +111,7 @@ def name_nodes(model: ModelProto) -> None:
 
 
 def real_inputs(model: ModelProto) -> list[ValueInfoProto]:
-    """Old exporters list the weights as inputs too."""
+    """The inputs that are not weights, which old exporters list as inputs too."""
     weights = {tensor.name for tensor in model.graph.initializer}
     return [value for value in model.graph.input if value.name not in weights]
 

@@ -15,7 +15,7 @@ def copy_origin(old: Step, new: Step) -> None:
 
 
 def carry_by_name(old: Flow, new: Flow, tags: Container[str]) -> None:
-    """Across passes that rewrite calls one by one."""
+    """Carries origins across passes that rewrite calls one by one."""
     for before, after in _same_calls(old.steps, new.steps):
         copy_origin(before, after)
     tagged = {binding.name: binding.value for binding in old.bindings if binding.name in tags}
@@ -39,7 +39,7 @@ def carry_by_name(old: Flow, new: Flow, tags: Container[str]) -> None:
 
 
 def name_internals(flow: Flow, doubtful: Container[frozenset[int]] = ()) -> None:
-    """A call with no origin, whose result only one layer reads, is a part of that layer."""
+    """Gives a call with no origin to the layer that reads its result, if only one does."""
     readers: dict[Step, set[frozenset[int]]] = defaultdict(set)
     for leaf in leaves(flow.result):
         if isinstance(leaf, Output):
@@ -71,10 +71,10 @@ def carry_through_fusion(old: Flow, new: Flow) -> None:
             pending.extend(zip(was, now, strict=True))
         elif isinstance(was, Output) and isinstance(now, Output) and was.index == now.index:
             match(was.step, now.step)
-    _close_groups(new)
+    _collapse_fused_calls(new)
 
 
-def _close_groups(flow: Flow) -> None:
+def _collapse_fused_calls(flow: Flow) -> None:
     """Makes each fused call one step, with the origins of its body."""
     outside: dict[Value, Value] = {}
 

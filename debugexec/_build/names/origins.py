@@ -1,6 +1,6 @@
 """Which source layer each call of a freshly imported module came from."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 from tvm import relax
 
@@ -52,7 +52,7 @@ def trace_source(imported: Imported) -> tuple[dict[str, Flow], list[tuple[str, s
     if imported.layers is None:
         return flows, _bindings_as_layers(flows)
     for flow in flows.values():
-        _mark_results(flow, imported.layers)
+        _assign_layers(flow, imported.layers)
         align.name_internals(flow)
         _name_reshaped(flow)
     return flows, [(layer.name, layer.op) for layer in imported.layers]
@@ -69,7 +69,7 @@ def _bindings_as_layers(flows: dict[str, Flow]) -> list[tuple[str, str]]:
     return layers
 
 
-def _mark_results(flow: Flow, layers: list[Layer]) -> None:
+def _assign_layers(flow: Flow, layers: list[Layer]) -> None:
     # An importer may return a call that is bound only when the next layer reads it.
     bound: dict[int, list[Value]] = {}
     for binding in flow.bindings:
@@ -77,7 +77,7 @@ def _mark_results(flow: Flow, layers: list[Layer]) -> None:
         if isinstance(binding.node.value, (relax.Call, relax.TupleGetItem)):
             bound.setdefault(identity(binding.node.value), []).append(binding.value)
     for position, layer in enumerate(layers):
-        parts = list(_parts(layer.result))
+        parts = _parts(layer.result)
         for offset, part in enumerate(parts):
             for value in bound.get(identity(part), ()) if isinstance(part, relax.Expr) else ():
                 tensors = list(leaves(value))
@@ -93,14 +93,14 @@ def _mark_results(flow: Flow, layers: list[Layer]) -> None:
                             tensor.step.values.setdefault(tensor.index, name)
 
 
-def _parts(result: Expr | list[Expr]) -> Iterator[Expr]:
+def _parts(result: Expr | list[Expr]) -> Sequence[Expr]:
     if isinstance(result, relax.Tuple):
-        result = list(result.fields)
-    yield from result if isinstance(result, (list, tuple)) else [result]
+        return list(result.fields)
+    return result if isinstance(result, (list, tuple)) else [result]
 
 
 def _name_reshaped(flow: Flow) -> None:
-    """A reshape becomes a view, so its operand is the only place where its value can be seen."""
+    """Gives each reshape's tensor name to its operand: a reshape becomes a view, with no kernel to show its value."""
     for step in reversed(flow.steps):
         if step.callee in _RESHAPES and 0 in step.values and isinstance(operand := step.args[0], Output):
             operand.step.values.setdefault(operand.index, step.values[0])

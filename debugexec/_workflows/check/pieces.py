@@ -67,23 +67,22 @@ class PieceCompiler:
 
     def __init__(self, reference: Reference, recipe: Recipe) -> None:
         self._reference = reference
-        self._framework = reference.framework
         self._recipe = recipe
 
     def compile(self, operations: Sequence[Operation], outputs: list[str]) -> Piece | None:
         reference = self._reference
         given, expected = reference.values(operands(operations)), reference.values(outputs)
         inputs = {name: given.pop(name) for name in list(given) if reference.is_varying_tensor(name)}
-        options = replace(self._recipe.options, input_shapes={})
         try:
-            model = self._framework.part(operations, inputs, given, expected)
+            model = reference.framework.part(operations, inputs, given, expected)
         except Refusal:
             return None
-        actual = self._run(model, options, inputs, outputs)
+        actual = self._run(model, replace(self._recipe.options, input_shapes={}), inputs, outputs)
         return None if actual is None else Piece(operations, model, inputs, actual, expected)
 
     def compile_whole(self, outputs: list[str]) -> Piece | None:
-        framework = self._framework
+        """Compiles the whole model, with these tensors among its outputs."""
+        framework = self._reference.framework
         inputs, expected = self._reference.values(framework.inputs), self._reference.values(outputs)
         added = {name: value for name, value in expected.items() if name not in framework.outputs}
         if (model := framework.exposing(added)) is None:

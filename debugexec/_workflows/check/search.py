@@ -112,7 +112,7 @@ class Search:
         return None
 
     def _mark_inherited(self) -> None:
-        """After a fault, a difference is no longer put down to rounding."""
+        """Marks the differences downstream of a fault as inherited from it, and no longer as rounding."""
         tainted = {probe.node.index for probe in self._probes if probe.node and probe.status == "diverged"}
         for node in self._dump.nodes:
             if not tainted.isdisjoint(node.producers):

@@ -138,7 +138,7 @@ def fill(operator: Operator, arguments: Mapping[str, Any]) -> list[Array]:
 
 
 def _check_range(name: str, indices: Array, limit: int | Array, arguments: Mapping[str, Any]) -> None:
-    """TVM's kernels check no index, so a wrong one would take the user's process down."""
+    """Refuses an index that is out of range: TVM's kernels check none, and would take the user's process down."""
     outside = ((indices >= limit) | (indices < -limit)) & (indices != arguments.get("ignore_index"))
     if arguments.get("mode", "fast") == "fast" and outside.any():
         raise InputError(f"{name!r} holds the index {indices[outside][0]}, and indices must be below {limit}.")

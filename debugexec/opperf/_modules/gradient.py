@@ -131,7 +131,7 @@ def _split_off_backward(adjoint: RelaxFunction, input_count: int) -> IRModule:
 
 
 def _without_loss_factor(binding: VarBinding, seeds: Sequence[Var]) -> VarBinding:
-    """The loss's own backward pass multiplies each seed by ones. That is no part of the operator's."""
+    """Drops the product of a seed and ones, which belongs to the loss's backward pass and not the operator's."""
     used = relax.analysis.free_vars(binding.value)
     seed = next((seed for seed in seeds if any(seed.same_as(variable) for variable in used)), None)
     return binding if seed is None else relax.VarBinding(binding.var, seed)

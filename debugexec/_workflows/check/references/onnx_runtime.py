@@ -125,7 +125,7 @@ class OnnxRuntime(Framework):
 
 
 def _open_session(runtime: ModuleType, model: bytes) -> Any:
-    """None where it lacks the operator, the dtype or the opset."""
+    """A session, or None where ONNX Runtime lacks the operator, the dtype or the opset."""
     options = runtime.SessionOptions()
     options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
     # Each session would otherwise keep a pool of threads, and of memory.
@@ -138,7 +138,7 @@ def _open_session(runtime: ModuleType, model: bytes) -> Any:
 
 
 def _needs_extended_types(node: NodeProto, feeds: Values) -> bool:
-    """ONNX Runtime exchanges no bfloat16, float8 or int4 with NumPy."""
+    """Whether the node takes or makes bfloat16, float8 or int4, which ONNX Runtime cannot exchange with NumPy."""
     first_extended_type = 16
     if node.op_type == "Cast" and any(each.name == "to" and each.i >= first_extended_type for each in node.attribute):
         return True
@@ -147,7 +147,7 @@ def _needs_extended_types(node: NodeProto, feeds: Values) -> bool:
 
 
 def _names_read(node: NodeProto) -> Iterator[str]:
-    """A branch or a loop body also reads tensors of the graph around it."""
+    """The node's inputs, and the tensors that its branches or loop body read from the graph around it."""
     yield from filter(None, node.input)
     for graph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
         own = {value.name for value in (*graph.input, *graph.initializer)}
