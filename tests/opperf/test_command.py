@@ -173,6 +173,6 @@ def test_a_file_that_exits_costs_only_its_row(code, status, tmp_path):
 
 
 def test_a_bug_of_ours_is_no_operators_error(monkeypatch):
-    child_jobs.plant(monkeypatch, "from debugexec.opperf._bench import Bench; Bench.measure = None")
+    child_jobs.plant(monkeypatch, "from debugexec.opperf import _bench; _bench.time_calls = None")
     done = cli("opperf", "--ops", "exp", "--shape", "x=8x8", *QUICK, status=4)
     assert "TypeError" in done.err and not done.out
