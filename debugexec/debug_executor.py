@@ -2,16 +2,14 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from tvm.runtime.module import BenchmarkResult
 
 from debugexec import report
-from debugexec._base.messages import warn
-from debugexec._classic.arguments import SETTING_NAMES, Default, RunOptions, split_keywords
-from debugexec._classic.debug_datum import DebugResult
-from debugexec._classic.dump_root import DumpRoot
+from debugexec._base import warn
+from debugexec._classic.arguments import Default, RunOptions, TimerArguments
+from debugexec._classic.debug_datum import DebugResult, DumpRoot
 from debugexec._classic.graph_module import GraphModule
 from debugexec._classic.module_session import ModuleSession, copy_into
 from debugexec._classic.profile_report import ClassicProfileReport, ProfileReport
@@ -19,13 +17,12 @@ from debugexec._dump.classic.export import ForeignFilesError
 from debugexec._dump.dump import Dump, find_node
 from debugexec._dump.reader import open_dump
 from debugexec._measure import isolated
-from debugexec._measure.whole_model import benchmark
+from debugexec._measure.timing import benchmark
 from debugexec._runtime import compat, devices
-from debugexec._runtime.compat import Device, Library, Tensor
 from debugexec._runtime.loading import GraphSource
 from debugexec._session.model_source import ModelSource
 from debugexec._session.stepping import Step
-from debugexec._types.timing import NodeTiming, Settings, TimingMode
+from debugexec._types import NodeTiming, Settings, TimingMode
 from debugexec.errors import InputError
 
 __all__ = ["GraphModuleDebug", "create"]
@@ -33,8 +30,8 @@ __all__ = ["GraphModuleDebug", "create"]
 
 def create(
     graph_json_str: GraphSource,
-    libmod: Library,
-    device: Device = None,
+    libmod: compat.Library,
+    device: compat.Device = None,
     dump_root: str | os.PathLike[str] | None = None,
     *,
     number: int | None = None,
@@ -56,27 +53,16 @@ def create(
     `graph_json_str` is what `debugexec.build` returned, classic graph JSON, or None for a bare Relax
     executable. `libmod` is a built object, a loaded module or a path.
     """
-    options = RunOptions().resolve(
-        number=number,
-        repeat=repeat,
-        min_repeat_ms=min_repeat_ms,
-        limit_zero_time_iterations=limit_zero_time_iterations,
-        cooldown_interval_ms=cooldown_interval_ms,
-        repeats_to_cooldown=repeats_to_cooldown,
-        cold_cache=cold_cache,
-        timing=timing,
-        tensors=tensors,
-        weights=weights,
-    )
+    timer = (number, repeat, min_repeat_ms, limit_zero_time_iterations, cooldown_interval_ms, repeats_to_cooldown)
+    options = RunOptions().resolve(TimerArguments(*timer, cold_cache), timing, tensors, weights)
     return GraphModuleDebug(_Setup(libmod, options, entry, classic_files, quiet), device, graph_json_str, dump_root)
 
 
-@dataclass(frozen=True)
-class _Setup:
+class _Setup(NamedTuple):
     """The library, with those arguments of `create` for which TVM's constructor has no place."""
 
-    lib: Library
-    options: RunOptions = field(default_factory=RunOptions)
+    lib: compat.Library
+    options: RunOptions = RunOptions()
     entry: str | None = None
     classic_files: bool | None = None
     quiet: bool = False
@@ -87,8 +73,8 @@ class GraphModuleDebug(GraphModule):
 
     def __init__(
         self,
-        module: Library,
-        device: Device,
+        module: compat.Library,
+        device: compat.Device,
         graph_json_str: GraphSource,
         dump_root: str | os.PathLike[str] | None = None,
     ) -> None:
@@ -115,16 +101,8 @@ class GraphModuleDebug(GraphModule):
 
         It also takes `timing`, `cold_cache`, `tensors` and `weights`, as `create` does.
         """
-        keywords = dict(
-            number=number,
-            repeat=repeat,
-            min_repeat_ms=min_repeat_ms,
-            limit_zero_time_iterations=limit_zero_time_iterations,
-            cooldown_interval_ms=cooldown_interval_ms,
-            repeats_to_cooldown=repeats_to_cooldown,
-            **input_dict,
-        )
-        dump = self._profile(keywords, self._setup.options.plan.mode or "isolated")
+        timer = (number, repeat, min_repeat_ms, limit_zero_time_iterations, cooldown_interval_ms, repeats_to_cooldown)
+        dump = self._profile(TimerArguments(*timer)._asdict() | input_dict, self._setup.options.plan.mode or "isolated")
         if not self._setup.quiet:
             print(report.summarize(dump, sort="time" if sort_by_time else "order").table())
         if compat.HAS_DEBUGGER if self._setup.classic_files is None else self._setup.classic_files:
@@ -144,8 +122,7 @@ class GraphModuleDebug(GraphModule):
 
     def _profile(self, keywords: dict[str, Any], default_timing: TimingMode | None = None) -> Dump:
         session = self._session
-        given, inputs = split_keywords(keywords, session.inputs)
-        options = self._setup.options.resolve(timing=given.pop("timing", None) or default_timing, **given)
+        options, inputs = self._setup.options.resolve_keywords(keywords, session.inputs, default_timing)
         session.set_inputs(inputs)
         with session.stand_in_inputs():
             session.inputs.arguments()  # so that a call which is refused makes no temporary root
@@ -174,7 +151,7 @@ class GraphModuleDebug(GraphModule):
         cold_cache: bool | None = None,
     ) -> list[list[float]]:
         """For each node index, the mean seconds of each repeat. A classic graph's inputs get zeros."""
-        settings = self._isolated(
+        timer = (
             number,
             repeat,
             min_repeat_ms,
@@ -183,6 +160,7 @@ class GraphModuleDebug(GraphModule):
             repeats_to_cooldown,
             cold_cache,
         )
+        settings = self._settings(TimerArguments(*timer))
         program, recording = self._session.program, self._session.current_recording()
         timed = dict(isolated.time_nodes(program, recording, settings))
         indices = range(len(recording.nodes) + len(program.input_nodes()))
@@ -201,7 +179,7 @@ class GraphModuleDebug(GraphModule):
         cold_cache: bool | None = None,
     ) -> BenchmarkResult:
         """One node alone, on its real inputs, as a TVM BenchmarkResult in seconds."""
-        settings = self._isolated(
+        timer = (
             number,
             repeat,
             min_repeat_ms,
@@ -210,6 +188,7 @@ class GraphModuleDebug(GraphModule):
             repeats_to_cooldown,
             cold_cache,
         )
+        settings = self._settings(TimerArguments(*timer))
         program = self._session.program
         if program.input_at_node(index) is not None:
             return BenchmarkResult([0.0] * settings.repeat)
@@ -222,17 +201,15 @@ class GraphModuleDebug(GraphModule):
                 recording.restore()
         return BenchmarkResult(self._seconds(node.index, timing, settings))
 
-    def _isolated(self, *arguments: float | None) -> Settings:
-        """The settings for a method's timing arguments, given in the order of the fields of `Settings`."""
-        named = dict(zip(SETTING_NAMES, arguments, strict=False))
-        return self._setup.options.resolve(timing="isolated", **named).plan.settings  # type: ignore[arg-type]
+    def _settings(self, timer: TimerArguments) -> Settings:
+        return self._setup.options.resolve(timer, "isolated").plan.settings
 
     def _seconds(self, index: int, timing: NodeTiming | None, settings: Settings) -> list[float]:
         if timing is not None:
             return (timing.repeats_us / 1e6).tolist()  # type: ignore[no-any-return]
         return [float("nan") if self._session.program.input_at_node(index) is None else 0.0] * settings.repeat
 
-    def debug_get_output(self, node: int | str, out: Tensor = None, *, output: int = 0) -> Tensor:
+    def debug_get_output(self, node: int | str, out: compat.Tensor = None, *, output: int = 0) -> compat.Tensor:
         """Runs the model up to a node, given by index, name or layer, and returns a copy of its output."""
         session = self._session
         session.inputs.refresh()
@@ -247,7 +224,7 @@ class GraphModuleDebug(GraphModule):
 
     def benchmark(
         self,
-        device: Device = None,
+        device: compat.Device = None,
         func_name: str = "run",
         repeat: int = Default(5),
         number: int = Default(5),
@@ -263,9 +240,8 @@ class GraphModuleDebug(GraphModule):
         `end_to_end` adds the copies of the inputs and outputs, and so reads the host's clock.
         """
         min_repeat_ms = Default(0) if min_repeat_ms is None else min_repeat_ms
-        settings = self._isolated(
-            number, repeat, min_repeat_ms, limit_zero_time_iterations, cooldown_interval_ms, repeats_to_cooldown
-        )
+        timer = (number, repeat, min_repeat_ms, limit_zero_time_iterations, cooldown_interval_ms, repeats_to_cooldown)
+        settings = self._settings(TimerArguments(*timer))
         session = self._session
         if func_name not in ("run", session.program.entry) and not end_to_end:
             raise InputError(

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from debugexec._types.nodes import Node
+    from debugexec._types import Node
 
 __all__ = ["DebugExecError", "DebugExecWarning", "DeviceError", "DumpError", "InputError", "KernelError"]
 

@@ -22,7 +22,7 @@ def _is_classic():
 
 
 def pytest_ignore_collect(collection_path):
-    """Each lane needs an environment of its own; scripts/test.sh makes all three."""
+    """Each lane needs an environment of its own; scripts/test.sh makes them all."""
     if collection_path.name == "classic_lane" and not _is_classic():
         return True
     if collection_path.name == "torch_lane" and importlib.util.find_spec("torch") is None:

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from enum import Flag, auto
 from typing import NamedTuple
 
-from debugexec._base.messages import counted
-from debugexec._base.units import figure
+from debugexec._base import counted, figure
 from debugexec._dump.dump import Dump, contents
-from debugexec._types.run import Conditions
+from debugexec._types import Conditions
 
 Side = Dump | Mapping[str, object]
 """A dump, or the conditions that `compare` or `opperf` recorded by name."""

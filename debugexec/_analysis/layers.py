@@ -2,7 +2,7 @@
 
 import re
 
-from debugexec._types.nodes import Node
+from debugexec._types import Node
 
 # "layer.0" is one level, and "attn.c_attn" is two.
 _SEPARATOR = re.compile(r"/|\.(?!\d)")

@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
 from debugexec._dump.dump import Dump, contents
-from debugexec._types.nodes import Node, TensorInfo
+from debugexec._types import Node, TensorInfo
 
 T = TypeVar("T")
 NodeKey = Callable[[int, Node], Hashable]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from debugexec._types.timing import Samples
+from debugexec._types import Samples
 
 # A percentile needs one sample beyond it, or it is only the maximum under another name.
 SAMPLES_NEEDED = {"p50": 2, "p90": 10, "p99": 100}

@@ -3,25 +3,26 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from debugexec._base import dtypes
-from debugexec._base.messages import cause, warn
+from debugexec._base.dtypes import Array
+from debugexec._base.messages import reraised_as, warn
 from debugexec.errors import InputError
 
 
-def fit(
-    value: Any, shape: tuple[int | str, ...] | None, dtype: str | None, what: str, any_kind: bool = False
-) -> NDArray[Any]:
+def fit(value: Any, shape: tuple[int | str, ...] | None, dtype: str | None, what: str, any_kind: bool = False) -> Array:
     """A native, C-ordered array. A string in `shape` takes any length, and None anything at all.
 
     `any_kind` also converts between integers and floats.
     """
-    try:
+    with reraised_as(
+        InputError,
+        f"{what} is not an array of numbers (",
+        "). Pass a numeric NumPy array.",
+        (ValueError, TypeError, RuntimeError),
+    ):
         array = np.asarray(value)
         dtypes.numpy_dtype(array.dtype.name)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise InputError(f"{what} is not an array of numbers ({cause(error)}). Pass a numeric NumPy array.") from None
     if shape is not None:
         wanted: tuple[int | str, ...] = dtypes.numpy_shape(shape, dtype or "bool")  # type: ignore[arg-type]
         fits = all(isinstance(dim, str) or dim == found for dim, found in zip(wanted, array.shape, strict=False))
@@ -40,7 +41,7 @@ def _family(dtype: np.dtype[Any]) -> str:
     return next((family for family in ("float", "int") if family in dtype.name), dtype.name)
 
 
-def _convert(array: NDArray[Any], target: np.dtype[Any], what: str, typed: bool, any_kind: bool) -> NDArray[Any]:
+def _convert(array: Array, target: np.dtype[Any], what: str, typed: bool, any_kind: bool) -> Array:
     """Python's own numbers have no dtype to be wrong, so they convert without a word."""
     families = _family(array.dtype), _family(target)
     allowed = (not typed and families == ("int", "float")) or (any_kind and set(families) == {"int", "float"})

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+Array = NDArray[Any]
 _NAME = re.compile(r"([a-z]+(\d*)(?:_[a-z0-9]+?)?)(?:x([1-9]\d{0,3}))?")
 _NATIVE = {"bool", "float16", "float32", "float64", "complex64", "complex128"} | {
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
@@ -66,7 +67,7 @@ def describe(shape: Sequence[object] | None, dtype: str | None) -> str:
     return (dtype or "tensor") + ("" if shape is None else f"[{','.join(map(str, shape))}]")
 
 
-def unpack(raw: NDArray[np.uint8], shape: Sequence[int], dtype: str) -> NDArray[Any]:
+def unpack(raw: NDArray[np.uint8], shape: Sequence[int], dtype: str) -> Array:
     """A tensor's bytes as an array. TVM packs narrow values with the first in the highest bits."""
     bits, full_shape = split(dtype)[1], numpy_shape(shape, dtype)
     if bits < 8:
@@ -76,6 +77,6 @@ def unpack(raw: NDArray[np.uint8], shape: Sequence[int], dtype: str) -> NDArray[
     return raw.view(numpy_dtype(dtype)).reshape(full_shape)
 
 
-def pack(array: NDArray[Any], dtype: str) -> NDArray[np.uint8]:
+def pack(array: Array, dtype: str) -> NDArray[np.uint8]:
     raw, bits = np.ascontiguousarray(array).reshape(-1).view(np.uint8), split(dtype)[1]
     return raw if bits >= 8 else np.packbits(np.unpackbits(raw[:, None], axis=1)[:, 8 - bits :])

@@ -6,16 +6,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 
-from debugexec._base.messages import cause
-from debugexec._build.foreign_types import Executable, SourceModel, Target
-from debugexec._build.importers.formats import FORMATS
+from debugexec._build.foreign import Executable, SourceModel, Target
 from debugexec._build.importers.onnx_model import model_sha256
-from debugexec._build.importers.source import Imported
+from debugexec._build.importers.source import FORMATS, Imported
 from debugexec._build.options import BuildOptions, Transform
 from debugexec._build.shapes import Shape
 from debugexec._build.targets import parse_target
 from debugexec._process import logs
-from debugexec._types.build_info import BuildInfo, fingerprint
+from debugexec._types import BuildInfo, fingerprint
 from debugexec.errors import InputError
 
 # Files that people may take for a source model, unless an importer claims them.
@@ -84,11 +82,9 @@ def compile_model(model: SourceModel, options: BuildOptions) -> tuple[BuildInfo,
 
 
 def require_current_tvm(feature: str = "debugexec.build") -> ModuleType:
-    try:
-        import tvm
-    except ImportError as error:
-        raise InputError(f"Building needs TVM ({cause(error)}). Run: pip install apache-tvm") from None
-    if not hasattr(tvm, "tirx") or not hasattr(tvm.relax, "TensorType"):
+    from debugexec._runtime.compat import HAS_TIRX, tvm
+
+    if not HAS_TIRX or not hasattr(importlib.import_module("tvm.relax"), "TensorType"):
         raise InputError(
             f"{feature} needs TVM 0.26 or later, and this is {tvm.__version__}. Compile a model "
             "with this TVM's own tools, and pass the result to graph_executor.create or `debugexec profile`."

@@ -6,10 +6,10 @@ import os
 import tempfile
 from pathlib import Path
 
-from debugexec._base.messages import cause
-from debugexec._build.foreign_types import Executable
+from debugexec._base import reraised_as
+from debugexec._build.foreign import Executable
 from debugexec._process import logs
-from debugexec._types.build_info import BuildInfo, file_sha256, path_beside
+from debugexec._types import BuildInfo, file_sha256, path_beside
 from debugexec.errors import InputError
 
 
@@ -22,7 +22,7 @@ def save(graph: str, lib: Executable, path: str | os.PathLike[str], *, cc: str |
     library = Path(path)
     if library.is_dir():
         raise InputError(f"{str(library)!r} is a folder. Give a file name, such as model.so.")
-    try:
+    with reraised_as(InputError, f"Cannot write {str(library)!r}: ", ".", OSError):
         library.parent.mkdir(parents=True, exist_ok=True)
         # A process that has the old library mapped would crash if it were overwritten in place.
         with tempfile.TemporaryDirectory(prefix=".debugexec-", dir=library.parent) as folder:
@@ -32,17 +32,17 @@ def save(graph: str, lib: Executable, path: str | os.PathLike[str], *, cc: str |
             path_beside(draft).write_text(info.to_json(), encoding="utf-8")
             draft.replace(library)
             path_beside(draft).replace(path_beside(library))
-    except OSError as error:
-        raise InputError(f"Cannot write {str(library)!r}: {error.strerror or error}.") from None
     return path_beside(library)
 
 
 def _export(lib: Executable, path: Path, cc: str | None) -> None:
-    try:
-        with logs.quiet():
-            lib.export_library(str(path), **({"cc": cc} if cc and path.suffix != ".tar" else {}))
-    except (RuntimeError, ValueError, FileNotFoundError) as error:
-        raise InputError(
-            f"Cannot link the library: {cause(error)} Linking needs a C++ compiler for the target; "
-            "without one, save to a .tar file."
-        ) from None
+    with (
+        reraised_as(
+            InputError,
+            "Cannot link the library: ",
+            " Linking needs a C++ compiler for the target; without one, save to a .tar file.",
+            (RuntimeError, ValueError, FileNotFoundError),
+        ),
+        logs.quiet(),
+    ):
+        lib.export_library(str(path), **({"cc": cc} if cc and path.suffix != ".tar" else {}))

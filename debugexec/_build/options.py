@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from debugexec._base.messages import listing
-from debugexec._build.foreign_types import IRModule, Target
+from debugexec._base import listing
+from debugexec._build.foreign import IRModule, Target
 from debugexec._build.shapes import Shape, normalise_shapes
 from debugexec.errors import InputError
 

@@ -7,9 +7,8 @@ from typing import Literal, NamedTuple
 import tvm
 from tvm import relax
 
-from debugexec._base.messages import listing
-from debugexec._build.foreign_calls import reraised_as
-from debugexec._build.foreign_types import IRModule, Pass, Target
+from debugexec._base import listing, reraised_as
+from debugexec._build.foreign import IRModule, Pass, Target
 from debugexec._build.options import BuildOptions, OwnPass, Transform
 from debugexec._build.schedules import schedule_module
 from debugexec._build.signature import relax_functions

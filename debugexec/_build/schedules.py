@@ -15,7 +15,7 @@ from debugexec._build.costs.loop_nests import (
     loads,
     read_nests,
 )
-from debugexec._build.foreign_types import Block, IRModule, Loop, PrimFunc, Schedule, Stmt, Target, Var, identity
+from debugexec._build.foreign import Block, IRModule, Loop, PrimFunc, Schedule, Stmt, Target, Var, identity
 from debugexec._build.targets import cpu_features
 
 # Below these numbers of iterations, waking the other threads costs about what they save.

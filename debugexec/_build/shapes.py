@@ -4,7 +4,7 @@ import operator
 import re
 from collections.abc import Mapping, Sequence
 
-from debugexec._base.messages import listing, suggestion
+from debugexec._base import listing, suggestion
 from debugexec.errors import InputError
 
 Shape = tuple[int | str, ...]

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import tvm
 from tvm import relax
 
-from debugexec._build.foreign_types import Expr, IRModule, RelaxFunction, Var
+from debugexec._build.foreign import Expr, IRModule, RelaxFunction, Var
 from debugexec._build.shapes import Shape
-from debugexec._types.build_info import InputSpec
+from debugexec._types import InputSpec
 
 
 def relax_functions(module: IRModule) -> dict[str, RelaxFunction]:

@@ -2,12 +2,12 @@
 
 import json
 import shlex
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any
 
-from debugexec._build.foreign_calls import reraised_as
-from debugexec._build.foreign_types import Target
+from debugexec._base import reraised_as
+from debugexec._build.foreign import Target
 from debugexec.errors import InputError
 
 _LISTS = {"mattr", "keys", "libs", "cl-opt"}
@@ -94,7 +94,7 @@ def cpu_features(target: Target) -> set[str]:
     return used.union(*(_IMPLIED.get(name, ()) for name in used))
 
 
-def unused_vector_features(target_json: str, host_flags: set[str]) -> tuple[str, ...]:
+def unused_vector_features(target_json: str, host_flags: Container[str]) -> tuple[str, ...]:
     """The vector features among `host_flags` that an LLVM target does not use. Empty where unknown."""
     try:
         from tvm import target

@@ -5,26 +5,15 @@ import numbers
 from collections.abc import Callable
 from typing import Any
 
-from debugexec._base.messages import counted, listing
+from debugexec._base import counted, listing
 from debugexec._classic.module_session import ModuleSession, copy_into
 from debugexec._runtime import compat
-from debugexec._runtime.compat import Module, Tensor
 from debugexec._session.session import SessionFacade
 from debugexec.errors import InputError
 
 # These are answered here, and not by TVM's executor, so that what is set through them is known to be set.
-_OWN_FUNCTIONS = (
-    "set_input",
-    "set_input_zero_copy",
-    "set_output_zero_copy",
-    "load_params",
-    "get_input",
-    "get_input_index",
-    "get_num_inputs",
-    "get_num_outputs",
-    "get_output",
-    "debug_get_output",
-)
+_OWN_FUNCTIONS = """set_input set_input_zero_copy set_output_zero_copy load_params get_input get_input_index
+    get_num_inputs get_num_outputs get_output debug_get_output"""
 
 
 class GraphModule(SessionFacade):
@@ -49,7 +38,7 @@ class GraphModule(SessionFacade):
             "Call set_input(name, array) or set_input(**arrays)."
         )
 
-    def set_output_zero_copy(self, key: int | str, value: Tensor) -> None:
+    def set_output_zero_copy(self, key: int | str, value: compat.Tensor) -> None:
         """Each later run leaves that output in `value`."""
         position = self._output_position(key, self.get_num_outputs())
         if not compat.is_tensor(value):
@@ -97,7 +86,7 @@ class GraphModule(SessionFacade):
         }
         return compat.input_info({n: s.shape for n, s in specs.items()}, {n: s.dtype for n, s in specs.items()})
 
-    def get_input(self, index: int | str, out: Tensor = None) -> Tensor:
+    def get_input(self, index: int | str, out: compat.Tensor = None) -> compat.Tensor:
         """The module's own tensor: writing to it sets the input."""
         return copy_into(out, self._session.inputs.lend(index))
 
@@ -105,7 +94,7 @@ class GraphModule(SessionFacade):
         recording = self._session.recording
         return len(recording.outputs) if recording else self._session.program.output_count()
 
-    def get_output(self, index: int | str = 0, out: Tensor = None) -> Tensor:
+    def get_output(self, index: int | str = 0, out: compat.Tensor = None) -> compat.Tensor:
         """An output of the last run, with nested tuples flattened. Later runs leave it as it is."""
         outputs = self._session.outputs()
         return copy_into(out, outputs[self._output_position(index, len(outputs))])
@@ -117,7 +106,7 @@ class GraphModule(SessionFacade):
         return int(position)
 
     @property
-    def module(self) -> Module:
+    def module(self) -> compat.Module:
         """Classic TVM's graph executor, which shares this module's inputs and weights."""
         if (executor := self._session.lend_executor()) is None:
             raise MissingModuleError(
@@ -130,7 +119,7 @@ class GraphModule(SessionFacade):
         """A function of the graph executor. "run" is a plain run, with no timing and no dump."""
         if key == "run":
             return self._session.run_plainly
-        return getattr(self, key) if key in _OWN_FUNCTIONS else self.module[key]  # type: ignore[no-any-return]
+        return getattr(self, key) if key in _OWN_FUNCTIONS.split() else self.module[key]  # type: ignore[no-any-return]
 
 
 class MissingModuleError(InputError, AttributeError):

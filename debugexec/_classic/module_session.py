@@ -5,20 +5,19 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from debugexec._base.messages import listing, warn
+from debugexec._base import listing, warn
 from debugexec._runtime import compat, tensors
-from debugexec._runtime.compat import Module, Tensor
 from debugexec._runtime.program import Program, Recording
 from debugexec._session import generated_inputs
 from debugexec._session.session import Session
-from debugexec._types.run import Provenance
+from debugexec._types import Provenance
 from debugexec.errors import InputError
 
 
 class ModuleSession(Session):
     def __init__(self, program: Program, provenance: Provenance | None = None) -> None:
         super().__init__(program, provenance)
-        self.output_targets: dict[int, Tensor] = {}
+        self.output_targets: dict[int, compat.Tensor] = {}
         """The caller's tensors into which each run copies its outputs, by position."""
         self.executor_ran_last = False
 
@@ -59,7 +58,7 @@ class ModuleSession(Session):
         self._fill_targets()
         return recording
 
-    def outputs(self) -> list[Tensor]:
+    def outputs(self) -> list[compat.Tensor]:
         if self.executor_ran_last:
             return self.program.executor_outputs()
         if self.recording is None:
@@ -78,7 +77,7 @@ class ModuleSession(Session):
         self.executor_ran_last, self._recorded_revision = True, None
         self._fill_targets()
 
-    def lend_executor(self) -> Module | None:
+    def lend_executor(self) -> compat.Module | None:
         """The stock executor, for a caller who may set inputs, run and read outputs through it."""
         if (executor := self.program.executor()) is None:
             return None
@@ -97,7 +96,7 @@ class ModuleSession(Session):
             copy_into(target, outputs[position], f"The tensor given for output {position}")
 
 
-def copy_into(out: Tensor | None, tensor: Tensor, what: str = "out") -> Tensor:
+def copy_into(out: compat.Tensor | None, tensor: compat.Tensor, what: str = "out") -> compat.Tensor:
     """`out` with the tensor's values, or the tensor itself where there is no `out`."""
     if out is None:
         return tensor

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from debugexec._dump.classic.graph import ClassicGraph
-from debugexec._types.nodes import Node
+from debugexec._types import Node
 from debugexec.report import _text
 from debugexec.report._profile.report import Report
 
@@ -15,21 +15,15 @@ _LEADING = ["Name", _DURATION, "Percent", "Device", "Count"]
 
 
 class Duration(float):
-    @property
-    def microseconds(self) -> float:
-        return float(self)
+    microseconds = property(float)
 
 
 class Percent(float):
-    @property
-    def percent(self) -> float:
-        return float(self)
+    percent = property(float)
 
 
 class Count(int):
-    @property
-    def value(self) -> int:
-        return int(self)
+    value = property(int)
 
 
 class ProfileReport(Report):

@@ -11,11 +11,7 @@ from debugexec.errors import InputError
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", type=Path, help="an .onnx or .pt2 file")
     parser.add_argument(
-        "--out",
-        metavar="FILE.so",
-        type=Path,
-        required=True,
-        help="the library to write; .tar is left unlinked",
+        "--out", metavar="FILE.so", type=Path, required=True, help="the library to write; .tar is left unlinked"
     )
     parser.add_argument("--cc", metavar="COMPILER", help="the linker for another processor")
     options.add_build(parser)

@@ -3,7 +3,7 @@ import sys
 from pathlib import Path
 
 from debugexec._analysis.numerics.closeness import Tolerance
-from debugexec._cli import comparing, options
+from debugexec._cli import options, output
 from debugexec._session.model_source import ModelSource
 from debugexec._workflows.check.job import CheckJob, check_in_child
 
@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_dump_root(parser)
     parser.add_argument("--source", metavar="FILE", type=Path, help="the model that a .so was built from, if it moved")
     parser.add_argument("--device", metavar="cuda:0", help="default: the target's kind of device")
-    comparing.add_arguments(parser)
+    output.add_verdict_options(parser)
     options.add_timeout(parser)
     options.add_build(parser)
 
@@ -23,7 +23,7 @@ def run(args: argparse.Namespace) -> int:
     model, tolerance = ModelSource.parse(args.model, device=args.device), Tolerance(args.rtol, args.atol)
     job = CheckJob(model, tuple(args.inputs), options.build_options(args), args.source, tolerance, args.out)
     result = check_in_child(job, args.timeout)
-    status = comparing.finish(result, args)
+    status = output.emit_verdict(result, args)
     sys.stdout.flush()
     print(f"\nDump: {result._findings.details['dump']}", file=sys.stderr)
     return status

@@ -2,7 +2,7 @@ import argparse
 from pathlib import Path
 
 from debugexec._analysis.regression.significance import Criteria
-from debugexec._cli import options, output, remote_options
+from debugexec._cli import options, output
 from debugexec._session.model_source import ModelSource
 from debugexec._workflows.compare.job import DEFAULT_SECONDS, LEAST_PAIRS, compare
 
@@ -15,20 +15,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--wide", action="store_true", help="in a table, show every node and clip no name")
     options.add_timeout(parser)
     group = parser.add_argument_group("the test")
-    group.add_argument(
-        "--min-effect",
-        metavar="5%",
-        type=_fraction,
-        default=Criteria.min_effect,
-        help="the least slowdown that counts, as 5%% or 0.05 (the default)",
-    )
-    group.add_argument(
-        "--min-effect-us",
-        metavar="US",
-        type=float,
-        default=Criteria.min_effect_us,
-        help="and the least in microseconds (default: %(default)g)",
-    )
+    meaning = "the least slowdown that counts, as 5%% or 0.05 (the default)"
+    group.add_argument("--min-effect", metavar="5%", type=_fraction, default=Criteria.min_effect, help=meaning)
+    meaning = "and the least in microseconds (default: %(default)g)"
+    group.add_argument("--min-effect-us", metavar="US", type=float, default=Criteria.min_effect_us, help=meaning)
     group.add_argument(
         "--pairs", metavar="N", type=int, default=LEAST_PAIRS, help="pairs of processes (default: %(default)s)"
     )
@@ -43,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for side in "ab":
         group.add_argument(f"--lib-{side}", metavar="FILE", type=Path, help=f"--lib for {side.upper()} alone")
         group.add_argument(f"--params-{side}", metavar="FILE", type=Path, help=f"--params for {side.upper()} alone")
-    remote_options.add_remote(parser)
+    options.add_remote(parser)
 
 
 def _fraction(text: str) -> float:
@@ -57,7 +47,7 @@ def _fraction(text: str) -> float:
 
 
 def run(args: argparse.Namespace) -> int:
-    remote_options.remote_spec(args)
+    options.remote_spec(args)
     passed_on = ("inputs", "pairs", "max_pairs", "min_effect", "min_effect_us", "seconds", "timing", "timeout")
     where = ("entry", "device", "rpc", "tracker", "key", "connect_timeout")
     result = compare(

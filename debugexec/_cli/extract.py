@@ -21,6 +21,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    script = extract_supervised(args.dump, args.node, args.out, args.model, args.lib, args.params, args.timeout)
+    script = extract_supervised(args.dump, args.node, args.out, args.timeout, args.model, args.lib, args.params)
     print(script)
     print(f"Next: python {shlex.quote(str(script))}", file=sys.stderr)

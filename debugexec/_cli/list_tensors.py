@@ -1,7 +1,7 @@
 import argparse
 from pathlib import Path
 
-from debugexec._base.messages import warn
+from debugexec._base import warn
 from debugexec._dump.reader import open_dump, with_statistics
 from debugexec.report._tensor_listing import detail, listing
 

@@ -10,7 +10,7 @@ import traceback
 import warnings
 from collections.abc import Sequence
 
-from debugexec._base.messages import cause
+from debugexec._base import cause
 from debugexec._process.logs import VERBOSE_VARIABLE
 from debugexec._version import VERSION
 from debugexec.errors import DebugExecError, DebugExecWarning, DeviceError, KernelError

@@ -5,12 +5,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from debugexec._base.messages import counted
-from debugexec._build.options import SCHEDULES
+from debugexec._base import counted
 from debugexec._build.shapes import parse_shape
-from debugexec._cli import options, output, remote_options
+from debugexec._cli import options, output
 from debugexec.errors import InputError, KernelError
-from debugexec.opperf import _comparison, _results, _selection
+from debugexec.opperf import _results, _selection
 from debugexec.opperf._cases.catalogue import CATEGORIES
 from debugexec.opperf._results import Method
 from debugexec.opperf._suite import Setup, Suite
@@ -21,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "files", metavar="RESULT.json", type=Path, nargs="*", help="run nothing: show one result, or two side by side"
     )
-    output.add_output(parser, ("table", "json", "markdown", "html"))
+    output.add_output(parser)
     repeated: dict[str, Any] = {"action": "extend", "default": []}
 
     group = parser.add_argument_group("operators (default: the whole catalogue)")
@@ -38,17 +37,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--backward", action="store_true", help="time the gradient too, apart from the forward pass")
     group.add_argument("--warmup", metavar="N", type=int, default=Method.warmup, help="default: %(default)s calls")
     group.add_argument("--runs", metavar="N", type=int, default=Method.runs, help="default: %(default)s single calls")
-    group.add_argument(
-        "--profiler",
-        choices=_results.TIMERS,
-        default=Method.timer,
-        help="the device's timer (the default), or the host's clock",
-    )
-    group.add_argument("--target", metavar="T", help="llvm (the default), native, 'llvm -mcpu=...', cuda, or JSON")
-    group.add_argument("--schedule", choices=SCHEDULES, help="speed up matmuls and convolutions on a CPU")
+    meaning = "the device's timer (the default), or the host's clock"
+    group.add_argument("--profiler", choices=_results.TIMERS, default=Method.timer, help=meaning)
+    options.add_target(group)
     group.add_argument("--device", metavar="cuda:0", help="default: the target's kind of device, or the CPU")
     options.add_timeout(parser)
-    remote_options.add_remote(parser)
+    options.add_remote(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -62,7 +56,7 @@ def run(args: argparse.Namespace) -> None:
         output.emit(OperatorReport(_selection.catalogue_document(names)), args)
         return
     method = Method(args.dtype, args.backward, args.profiler, args.warmup, args.runs)
-    setup = Setup(method, args.device, args.target, args.schedule, remote_options.remote_spec(args))
+    setup = Setup(method, args.device, args.target, args.schedule, options.remote_spec(args))
     suite = Suite(_selection.cases(names, _changes(args)), setup)
     if args.output:
         _check_writable(args.output)
@@ -90,7 +84,7 @@ def _stored(args: argparse.Namespace) -> dict[str, Any]:
         raise InputError(f"Give one result file, or two to set side by side, not {len(args.files)}.")
     if args.output and args.output.resolve() in [path.resolve() for path in args.files]:
         raise InputError(f"-o would overwrite the result file {args.output}. Choose another file.")
-    return _comparison.side_by_side(*args.files) if len(args.files) == 2 else _results.read(args.files[0])
+    return _results.side_by_side(*args.files) if len(args.files) == 2 else _results.read(args.files[0])
 
 
 def _changes(args: argparse.Namespace) -> dict[str, Any]:

@@ -1,30 +1,32 @@
 """Arguments that several commands share."""
 
 import argparse
+import contextlib
 from pathlib import Path
+from typing import Any
 
 from debugexec._build.options import SCHEDULES, BuildOptions
 from debugexec._build.shapes import parse_shape
 from debugexec._measure.plan import TimingPlan
 from debugexec._process.supervisor import DEFAULT_TIMEOUT_S
-from debugexec._types.timing import Settings
+from debugexec._runtime.remote.connection import DEFAULT_DEADLINE_S, RemoteSpec
+from debugexec._types import Settings
 from debugexec.errors import InputError
 
 DEFAULT_ROOT = Path("debugexec-dumps")
+SEVERAL: dict[str, Any] = {"action": "extend", "nargs": "+", "default": []}
+
+
+def add_target(group: "argparse._ArgumentGroup") -> None:
+    group.add_argument("--target", metavar="T", help="llvm (the default), native, 'llvm -mcpu=...', cuda, or JSON")
+    group.add_argument("--schedule", choices=SCHEDULES, help="speed up matmuls and convolutions on a CPU")
 
 
 def add_build(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("building")
-    group.add_argument("--target", metavar="T", help="llvm (the default), native, 'llvm -mcpu=...', cuda, or JSON")
-    group.add_argument(
-        "--input-shape",
-        metavar="NAME=1x3x224x224",
-        action="extend",
-        nargs="+",
-        default=[],
-        help="fix an input's shape; a name in place of a number stays symbolic",
-    )
-    group.add_argument("--schedule", choices=SCHEDULES, help="speed up matmuls and convolutions on a CPU")
+    add_target(group)
+    shape_help = "fix an input's shape; a name in place of a number stays symbolic"
+    group.add_argument("--input-shape", metavar="NAME=1x3x224x224", help=shape_help, **SEVERAL)
     group.add_argument("--no-fuse", action="store_true", help="compile each operator to a kernel of its own")
 
 
@@ -39,15 +41,8 @@ def build_options(args: argparse.Namespace) -> BuildOptions:
 
 
 def add_inputs(parser: argparse.ArgumentParser, required: bool = False) -> None:
-    parser.add_argument(
-        "--inputs",
-        metavar="FILE",
-        action="extend",
-        nargs="+",
-        default=[],
-        required=required,
-        help=".npz, .npy, ONNX .pb, a test_data_set folder, or NAME=FILE for each input",
-    )
+    kinds = ".npz, .npy, ONNX .pb, a test_data_set folder, or NAME=FILE for each input"
+    parser.add_argument("--inputs", metavar="FILE", required=required, help=kinds, **SEVERAL)
 
 
 def add_loading(parser: argparse.ArgumentParser) -> None:
@@ -81,29 +76,36 @@ def timing_plan(args: argparse.Namespace) -> TimingPlan:
 
 
 def add_timeout(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--timeout",
-        metavar="SECONDS",
-        type=_seconds,
-        default=DEFAULT_TIMEOUT_S,
-        help="give up on a kernel that makes no progress for this long (default: %(default)g; 0 never does)",
-    )
+    meaning = "give up on a kernel that makes no progress for this long (default: %(default)g; 0 never does)"
+    parser.add_argument("--timeout", metavar="SECONDS", type=_seconds, default=DEFAULT_TIMEOUT_S, help=meaning)
 
 
 def _seconds(text: str) -> float:
-    try:
+    with contextlib.suppress(ValueError):
         if float(text) >= 0:
             return float(text)
-    except ValueError:
-        pass
     raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds")
 
 
 def add_dump_root(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--out",
-        metavar="DIR",
-        type=Path,
-        default=DEFAULT_ROOT,
-        help="each run gets a folder here (default: %(default)s)",
-    )
+    meaning = "each run gets a folder here (default: %(default)s)"
+    parser.add_argument("--out", metavar="DIR", type=Path, default=DEFAULT_ROOT, help=meaning)
+
+
+def add_remote(parser: argparse.ArgumentParser) -> "argparse._ArgumentGroup":
+    group = parser.add_argument_group("a remote device, on TVM's own RPC server")
+    where = group.add_mutually_exclusive_group()
+    where.add_argument("--rpc", metavar="HOST:PORT", help="the server's address")
+    where.add_argument("--tracker", metavar="HOST:PORT", help="ask this tracker for a device; needs --key")
+    group.add_argument("--key", metavar="KEY", default="", help="the key that the server was started with")
+    meaning = "give up on a device that is busy or does not answer (default: %(default)g)"
+    group.add_argument("--connect-timeout", metavar="SECONDS", type=float, default=DEFAULT_DEADLINE_S, help=meaning)
+    return group
+
+
+def remote_spec(args: argparse.Namespace) -> RemoteSpec | None:
+    if args.rpc is None and args.tracker is None:
+        if args.key:
+            raise InputError("--key names a remote device. Add --tracker HOST:PORT or --rpc HOST:PORT.")
+        return None
+    return RemoteSpec(args.rpc, args.tracker, args.key, args.connect_timeout)

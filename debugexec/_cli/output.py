@@ -7,8 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from debugexec import report
+from debugexec._base import reraised_as
 from debugexec.errors import InputError
+from debugexec.report._divergence import DivergenceReport
 from debugexec.report._formats.result import FORMATS, Result
+
+_EXIT_STATUS = {"agrees": 0, "diverged": 1, "inconclusive": 2}
 
 
 def formats_of(result_class: type) -> list[str]:
@@ -33,11 +37,9 @@ def emit(result: Result, args: argparse.Namespace) -> None:
     if args.output is None:
         sys.stdout.write(text)
         return
-    try:
+    with reraised_as(InputError, f"Cannot write {args.output}: ", ". Choose another file.", OSError):
         args.output.parent.mkdir(parents=True, exist_ok=True)
         args.output.write_bytes(text.encode(errors="backslashreplace"))
-    except OSError as error:
-        raise InputError(f"Cannot write {args.output}: {error.strerror}. Choose another file.") from None
     print(f"Wrote {args.output}", file=sys.stderr)
 
 
@@ -45,3 +47,15 @@ def show_run(folder: Path) -> None:
     print(report.summarize(folder).table(), flush=True)
     name = shlex.quote(str(folder))
     print(f"\nDump: {folder}\nNext: debugexec report {name} --format html -o report.html", file=sys.stderr)
+
+
+def add_verdict_options(parser: argparse.ArgumentParser) -> None:
+    add_output(parser)
+    parser.add_argument("--wide", action="store_true", help="in a table, list every node and clip no name")
+    parser.add_argument("--rtol", type=float, help="relative tolerance (default: by dtype, 1e-3 for float32)")
+    parser.add_argument("--atol", type=float, help="absolute tolerance (default: by dtype and the tensor's scale)")
+
+
+def emit_verdict(result: DivergenceReport, args: argparse.Namespace) -> int:
+    emit(result, args)
+    return _EXIT_STATUS[result.outcome]

@@ -1,19 +1,15 @@
 """An opened dump, whichever format it was read from."""
 
 import functools
+import html
 import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from numpy.typing import NDArray
-
-from debugexec._base.messages import counted, listing, suggestion
-from debugexec._types.build_info import KernelInfo
-from debugexec._types.nodes import Node, TensorInfo
-from debugexec._types.run import Conditions, Run
-from debugexec._types.timing import NodeTiming, Samples, Span, Timing
+from debugexec._base import Array, counted, listing, suggestion
+from debugexec._types import Conditions, KernelInfo, Node, NodeTiming, Run, Samples, Span, TensorInfo, Timing
 from debugexec.errors import DumpError, InputError
 
 
@@ -52,7 +48,7 @@ class Contents:
 
     run: Run
     timing: Timing | None
-    load: Callable[[TensorInfo], NDArray[Any]]
+    load: Callable[[TensorInfo], Array]
     """Reads and verifies a stored tensor."""
     kernels: dict[str, KernelInfo]
     spans: tuple[Span, ...]
@@ -85,7 +81,7 @@ class Dump:
         run: Run,
         nodes: Sequence[Node],
         timing: Timing | None,
-        load: Callable[[TensorInfo], NDArray[Any]],
+        load: Callable[[TensorInfo], Array],
         kernels: dict[str, KernelInfo] | None = None,
         spans: Sequence[Span] = (),
     ) -> None:
@@ -109,7 +105,7 @@ class Dump:
         known = self._by_index.get(node) if isinstance(node, int) else None
         return known or find_node(self.nodes, node)
 
-    def tensor(self, node: int | str, output: int = 0) -> NDArray[Any]:
+    def tensor(self, node: int | str, output: int = 0) -> Array:
         found = self.node(node)
         check_output(found, output)
         if found.outputs[output].file is None:
@@ -119,7 +115,7 @@ class Dump:
             )
         return self._contents.load(found.outputs[output])
 
-    def input(self, name: str) -> NDArray[Any]:
+    def input(self, name: str) -> Array:
         """A model input, or a weight if those were asked for."""
         stored = {info.name: info for info in self._contents.inputs_and_weights if info.file}
         if name not in stored:
@@ -155,8 +151,6 @@ class Dump:
         return f"<Dump {str(self.path)!r}: {counted(len(self.nodes), 'node')}{state}>"
 
     def _repr_html_(self) -> str:
-        import html
-
         from tabulate import tabulate
 
         rows = self.records()

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from debugexec._base import Array
 from debugexec._dump import layout
 from debugexec.errors import DumpError
 
@@ -84,7 +84,7 @@ def read_json(folder: Path, name: str) -> Any:
     return parse_json(read_bytes(folder, name), folder / name)
 
 
-def read_array(folder: Path, name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+def read_array(folder: Path, name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """Reads an .npy file, after checking that its header and its size on disk are what the index says."""
     path = file_inside(folder, name)
     try:

@@ -8,17 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from numpy.typing import NDArray
-
-from debugexec._base import dtypes, garbage, records
+from debugexec._base import Array, dtypes, garbage, records, reraised_as
 from debugexec._dump import folder as files
 from debugexec._dump import layout, timing_files, values
 from debugexec._dump.classic import importing
 from debugexec._dump.dump import Dump, changed, contents
-from debugexec._types.build_info import KernelInfo
-from debugexec._types.nodes import Argument, Node, TensorInfo
-from debugexec._types.run import Run
-from debugexec._types.timing import Span
+from debugexec._types import Argument, KernelInfo, Node, Run, Span, TensorInfo
 from debugexec.errors import DumpError
 
 T = TypeVar("T")
@@ -138,12 +133,10 @@ def _check_type(shape: tuple[int, ...], dtype: str) -> None:
         raise ValueError(f"{list(shape)[:8]} is not a possible shape")
 
 
-def _load_tensor(folder: Path, info: TensorInfo) -> NDArray[Any]:
+def _load_tensor(folder: Path, info: TensorInfo) -> Array:
     assert info.file is not None
-    try:
+    with reraised_as(DumpError, f"Cannot load {folder / info.file}: ", ". Upgrade ml_dtypes.", ValueError):
         dtype = values.stored_dtype(info.dtype)
-    except ValueError as error:
-        raise DumpError(f"Cannot load {folder / info.file}: {error}. Upgrade ml_dtypes.") from None
     array = files.read_array(folder, info.file, dtypes.numpy_shape(info.shape, info.dtype), dtype)
     if values.checksum(array) != info.checksum:
         raise files.damaged(folder / info.file, "its values do not match their checksum")

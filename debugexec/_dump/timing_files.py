@@ -8,7 +8,7 @@ import numpy as np
 from debugexec._base import records
 from debugexec._dump import folder as files
 from debugexec._dump import layout
-from debugexec._types.timing import NodeTiming, Samples, Settings, Timing, TimingMode
+from debugexec._types import NodeTiming, Samples, Settings, Timing, TimingMode
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from debugexec._base import dtypes
-from debugexec._types.nodes import TensorStats
+from debugexec._base import Array, dtypes
+from debugexec._types import TensorStats
 
 _BLOCK_BYTES = 4096
 _PIECE_BYTES = 128 * _BLOCK_BYTES
@@ -22,7 +21,7 @@ def stored_dtype(dtype: str) -> np.dtype[Any]:
     return real if dtypes.is_native(dtype) else np.dtype(f"u{real.itemsize}")
 
 
-def checksum(array: NDArray[Any], before: int = 0) -> int:
+def checksum(array: Array, before: int = 0) -> int:
     """CRC-32 of each block's sum of 64-bit words, then of the tail: a quarter of a plain CRC's time.
 
     `before` is the checksum of the whole blocks that precede `array`.
@@ -35,7 +34,7 @@ def checksum(array: NDArray[Any], before: int = 0) -> int:
     return zlib.crc32(raw[whole:].data, before) if whole < raw.size else before
 
 
-def real_chunks(array: NDArray[Any]) -> Iterator[NDArray[np.float64]]:
+def real_chunks(array: Array) -> Iterator[Array]:
     """The values as float64, a piece at a time so that memory stays flat. Complex gives magnitudes."""
     flat = array.reshape(-1)
     for start in range(0, flat.size, _CHUNK):
@@ -45,7 +44,7 @@ def real_chunks(array: NDArray[Any]) -> Iterator[NDArray[np.float64]]:
         yield converted
 
 
-def statistics(array: NDArray[Any], on_piece: Callable[[NDArray[Any]], None] | None = None) -> TensorStats:
+def statistics(array: Array, on_piece: Callable[[Array], None] | None = None) -> TensorStats:
     """The statistics, in one pass over memory: `on_piece` gets each piece, in order, while it is in cache."""
     flat, step = array.reshape(-1), _PIECE_BYTES // array.itemsize
     is_float, is_whole = flat.dtype.char in "fd", flat.dtype.kind in "iub"
@@ -69,7 +68,7 @@ def statistics(array: NDArray[Any], on_piece: Callable[[NDArray[Any]], None] | N
     )
 
 
-def _careful_statistics(flat: NDArray[Any]) -> TensorStats:
+def _careful_statistics(flat: Array) -> TensorStats:
     low, high, scaled_sum, finite_count, nan = math.inf, -math.inf, 0.0, 0, 0
     for chunk in real_chunks(flat):
         finite = chunk[np.isfinite(chunk)]

@@ -13,17 +13,12 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from numpy.typing import NDArray
 
-from debugexec._base import records
-from debugexec._base.json_text import format_document
+from debugexec._base import Array, cause, format_document, records, replace_file
 from debugexec._dump import folder as files
 from debugexec._dump import layout, timing_files, values
-from debugexec._types.build_info import KernelInfo
-from debugexec._types.nodes import Node, TensorInfo
-from debugexec._types.run import Failure, Run
-from debugexec._types.timing import Span, Timing
-from debugexec.errors import DumpError
+from debugexec._types import Failure, KernelInfo, Node, Run, Span, TensorInfo, Timing
+from debugexec.errors import DebugExecError, DeviceError, DumpError, KernelError
 
 # Left free, so that a run which stops for lack of space can still say so.
 _RESERVE_BYTES = 1 << 20
@@ -91,7 +86,7 @@ class RunWriter:
                 f"are needed and {self._free_bytes / 1e6:,.1f} MB are free. {_SPACE_ADVICE}"
             )
 
-    def store_tensor(self, file: str | None, array: NDArray[Any], info: TensorInfo) -> TensorInfo:
+    def store_tensor(self, file: str | None, array: Array, info: TensorInfo) -> TensorInfo:
         """`info` with statistics, and with the values in `file` unless that is None."""
         array = np.asarray(array, order="C")
         if file is None:
@@ -145,11 +140,12 @@ class RunWriter:
                 for piece in pieces:
                     self._free_bytes -= output.write(np.ascontiguousarray(piece, np.float64).data)
         self._write_json(layout.TIMING, index)
+        self.run = replace(self.run, timed=True)
 
     def _write_json(self, name: str, value: Any) -> None:
         self._written.add(name)
         with self._writing():
-            _replace_file(self.folder / name, _to_json(value).encode())
+            replace_file(self.folder / name, _to_json(value).encode())
 
     def _run_document(self) -> dict[str, Any]:
         document = {"format": layout.FORMAT, "version": layout.VERSION, "node_count": self.node_count}
@@ -173,8 +169,11 @@ class RunWriter:
         self._nodes.close()
         self.update(complete=True, **changes)
 
-    def abandon(self, failure: Failure) -> None:
+    def abandon(self, error: BaseException) -> None:
+        """Records why the run stopped."""
         self._nodes.close()
+        reason = str(error) if isinstance(error, DebugExecError) else f"The run was stopped: {cause(error)}."
+        failure = Failure(reason, error.node if isinstance(error, (DeviceError, KernelError)) else None)
         with contextlib.suppress(DumpError):  # the first error is the one to tell
             self.update(complete=False, failure=failure)
 
@@ -203,17 +202,7 @@ def record_failure(folder: Path, failure: Failure) -> None:
 
 
 def _write_run(folder: Path, document: dict[str, Any]) -> None:
-    _replace_file(folder / layout.RUN, f"{format_document(document, _to_json)}\n".encode())
-
-
-def _replace_file(path: Path, data: bytes) -> None:
-    draft = path.with_name(path.name + ".draft")
-    try:
-        draft.write_bytes(data)
-        draft.replace(path)
-    except BaseException:
-        draft.unlink(missing_ok=True)
-        raise
+    replace_file(folder / layout.RUN, f"{format_document(document, _to_json)}\n".encode())
 
 
 @functools.lru_cache(maxsize=1024)

@@ -10,7 +10,7 @@ from debugexec._measure.plan import Selection
 from debugexec._process import progress
 from debugexec._runtime import compat, tensors
 from debugexec._runtime.program import Call, Observer, Program
-from debugexec._types.nodes import Node, TensorInfo
+from debugexec._types import Node, TensorInfo
 
 
 class Announcer(Observer):
@@ -77,9 +77,7 @@ class TensorCapture(Announcer):
             self.stored_count += stores
             outputs = tuple(
                 self._writer.store_tensor(
-                    f"tensors/{node.index}_{position}.npy" if stores else None,
-                    tensors.read(tensor, borrow=True),
-                    info,
+                    f"tensors/{node.index}_{position}.npy" if stores else None, tensors.read(tensor, borrow=True), info
                 )
                 for position, (tensor, info) in enumerate(zip(call.outputs, outputs, strict=True))
             )

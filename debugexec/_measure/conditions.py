@@ -8,8 +8,10 @@ from debugexec._measure.peak import cpu
 from debugexec._measure.peak.cache import device_peak
 from debugexec._runtime import compat, devices
 from debugexec._runtime.program import Program
-from debugexec._types.run import Conditions, Provenance
+from debugexec._types import Conditions, Provenance
 from debugexec._version import VERSION
+
+_unused_features = functools.cache(unused_vector_features)
 
 
 def gather(program: Program, provenance: Provenance, tensors: str) -> Conditions:
@@ -49,8 +51,3 @@ def _device_name(device: compat.Device) -> str | None:
         return str(device.device_name or "") or None
     except Exception:  # not every driver answers
         return None
-
-
-@functools.cache
-def _unused_features(target: str, flags: frozenset[str]) -> tuple[str, ...]:
-    return unused_vector_features(target, set(flags))

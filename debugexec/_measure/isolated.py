@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,8 +11,7 @@ from debugexec._process import progress
 from debugexec._runtime import compat, interrupts, tensors
 from debugexec._runtime.program import Program, Recording, kernel_error, run_call
 from debugexec._runtime.timers import Timer
-from debugexec._types.nodes import Node
-from debugexec._types.timing import MAX_COUNT, NodeTiming, Samples, Settings
+from debugexec._types import MAX_COUNT, Node, NodeTiming, Samples, Settings
 
 # Reading the clock costs about 0.05 µs on a CPU; a GPU's events and launch cost some µs.
 _SINGLE_CALL_US = 2.0
@@ -58,55 +58,48 @@ def time_node(program: Program, recording: Recording, position: int, settings: S
     return timing
 
 
+@dataclass
 class Repeater:
     """Makes a timer obey the settings. `saved` pairs each overwritten tensor with what it should hold."""
 
-    def __init__(
-        self,
-        timer: Timer,
-        settings: Settings,
-        estimate_us: float,
-        node: Node | None = None,
-        shortest_single_us: float = math.inf,
-        saved: Sequence[tuple[compat.Tensor, compat.Tensor]] = (),
-    ) -> None:
-        self._timer = timer
-        self._settings = settings
-        self._call_us = estimate_us
-        self._node = node
-        self._shortest_single_us = shortest_single_us
-        self._saved = saved
+    timer: Timer
+    settings: Settings
+    call_us: float
+    """An estimate, which measuring improves."""
+    node: Node | None = None
+    shortest_single_us: float = math.inf
+    saved: Sequence[tuple[compat.Tensor, compat.Tensor]] = ()
 
     def measure(self) -> NodeTiming:
         """Raises `number` until a repeat lasts `min_repeat_ms`. TVM's own way hides the count, and can overflow."""
-        settings = self._settings
+        settings = self.settings
         if settings.cold_cache:  # a second call in a row would find the cache warm
             return self._repeats(settings.number, singly=True)
-        if self._call_us < _SURELY_LONG_US:
-            self._call_us = float(np.median(self._run(1, 3)))
+        if self.call_us < _SURELY_LONG_US:
+            self.call_us = float(np.median(self._run(1, 3)))
         number = self._calibrated(settings.number)
         zero_rounds = rounds = 0
         while True:
-            singly = self._call_us >= self._shortest_single_us and number * settings.repeat <= _MAX_SINGLE_CALLS
+            singly = self.call_us >= self.shortest_single_us and number * settings.repeat <= _MAX_SINGLE_CALLS
             timing = self._repeats(number, singly)
-            self._call_us = float(timing.repeats_us.min())
-            if self._call_us <= 0 and settings.min_repeat_ms and zero_rounds < settings.limit_zero_time_iterations:
+            self.call_us = float(timing.repeats_us.min())
+            if self.call_us <= 0 and settings.min_repeat_ms and zero_rounds < settings.limit_zero_time_iterations:
                 zero_rounds += 1
                 continue
             rounds += 1
-            too_short = singly and 0 < np.median(timing.samples_us) < self._shortest_single_us / 2
-            if rounds == _CALIBRATION_ROUNDS or not (too_short or settings.number_for(self._call_us) > number):
+            too_short = singly and 0 < np.median(timing.samples_us) < self.shortest_single_us / 2
+            if rounds == _CALIBRATION_ROUNDS or not (too_short or settings.number_for(self.call_us) > number):
                 return timing
             number = self._calibrated(number)
 
     def _calibrated(self, number: int) -> int:
-        needed = self._settings.number_for(self._call_us)
+        needed = self.settings.number_for(self.call_us)
         return number if needed <= number else min(MAX_COUNT, math.ceil(needed * _HEADROOM))
 
     def _repeats(self, number: int, singly: bool) -> NodeTiming:
-        settings = self._settings
+        settings = self.settings
         calls, samples = (1, number) if singly else (number, 1)
-        if not settings.cooldown_interval_ms and not self._saved:
+        if not settings.cooldown_interval_ms and not self.saved:
             times = self._run(calls, samples * settings.repeat)
         else:
             parts = []
@@ -118,10 +111,10 @@ class Repeater:
 
     def _run(self, number: int, repeat: int) -> Samples:
         # An in-place kernel drifts from its real data with each call, so each batch starts afresh.
-        tensors.restore(self._saved)
-        cold = self._settings.cold_cache
-        progress.beat("timing", self._node, number * repeat * (self._call_us / 1e6 + (0.05 if cold else 0)))
-        return np.array(self._timer(number, repeat, cold)) * 1e6
+        tensors.restore(self.saved)
+        cold = self.settings.cold_cache
+        progress.beat("timing", self.node, number * repeat * (self.call_us / 1e6 + (0.05 if cold else 0)))
+        return np.array(self.timer(number, repeat, cold)) * 1e6
 
 
 def cool_down(settings: Settings, repeat: int) -> None:

@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from debugexec._measure.ticks import tick_through
+from debugexec._measure.passes import tick_through
 from debugexec._runtime import compat, interrupts, tensors
-from debugexec._runtime.compat import Value
 from debugexec._runtime.program import Call, Observer, Program, Recording
 
 Clock = Callable[[], int]
@@ -14,7 +13,7 @@ Clock = Callable[[], int]
 @dataclass(frozen=True)
 class Iteration:
     recording: Recording
-    outputs: list[Value]
+    outputs: list[compat.Value]
     starts_ns: list[int]
     ends_ns: list[int]
     replayed: bool
@@ -25,7 +24,7 @@ class Iterations:
         self._program = program
         self._sync: Callable[[], object] | None = None if program.is_local_cpu else program.device.sync
         self._recording: Recording | None = None
-        self._recorded_inputs: list[Value] = []
+        self._recorded_inputs: list[compat.Value] = []
         self._bound: list[Callable[[], object]] | None = None
 
     def run(self, clock: Clock) -> Iteration:
@@ -40,7 +39,7 @@ class Iterations:
             self._recording, self._recorded_inputs = recording, arguments
         return Iteration(recording, recording.outputs, stopwatch.starts, stopwatch.ends, replayed=False)
 
-    def _fits(self, arguments: list[Value]) -> bool:
+    def _fits(self, arguments: list[compat.Value]) -> bool:
         """New values go into the recorded tensors. A weight is never written to, as modules can share them."""
         for spec, new, old in zip(self._program.inputs.specs, arguments, self._recorded_inputs, strict=True):
             if new is not old:
@@ -50,7 +49,7 @@ class Iterations:
                     return False
         return True
 
-    def _replay(self, recording: Recording, arguments: list[Value], clock: Clock) -> Iteration:
+    def _replay(self, recording: Recording, arguments: list[compat.Value], clock: Clock) -> Iteration:
         if self._bound is None:
             self._bound = [self._synchronous(call) for call in recording.calls]
         changed = [(old, new) for old, new in zip(self._recorded_inputs, arguments, strict=True) if old is not new]

@@ -5,18 +5,16 @@ import struct
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from debugexec._base import garbage
 from debugexec._measure.isolated import cool_down
-from debugexec._measure.ticks import tick_through
 from debugexec._process import progress
 from debugexec._runtime import compat, interrupts
-from debugexec._runtime.compat import Value
-from debugexec._runtime.program import Call, Recording, WholeModel
-from debugexec._types.timing import NodeTiming, Samples, Settings, Timing
+from debugexec._runtime.program import Call, Recording, WholeModel, kernel_error
+from debugexec._types import Node, NodeTiming, Samples, Settings, Timing
 from debugexec.errors import InputError
 
 MAX_SAMPLES = 10**8
@@ -27,13 +25,14 @@ _HEADROOM = 1.15
 _BRIEF_US = 100
 
 clock: Callable[[], float] = time.perf_counter
+Tick = TypeVar("Tick", int, float)
 
 
 def _bound(calls: Sequence[Call]) -> list[Callable[[], object]]:
     """Each call, ready to run. They share a wrapper for each of TVM's objects, as thousands would crowd the cache."""
-    wrappers: dict[int, Value] = {}
+    wrappers: dict[int, compat.Value] = {}
 
-    def shared(value: Value) -> Value:
+    def shared(value: compat.Value) -> compat.Value:
         return wrappers.setdefault(value.__chandle__(), value) if hasattr(value, "__chandle__") else value
 
     first_runs_us = defaultdict(list)
@@ -129,3 +128,15 @@ class Passes:
             self._whole.method if self._whole else None,
             tuple(((ticks[:, 0] - ticks[0, 0]) * 1e6).tolist()),
         )
+
+
+def tick_through(calls: Sequence[Callable[[], object]], nodes: Sequence[Node], clock: Callable[[], Tick]) -> list[Tick]:
+    """The time before the first call, and after each. `nodes` names the call that fails."""
+    ticks = [clock()]
+    try:
+        for call in calls:
+            call()
+            ticks.append(clock())
+    except Exception as error:
+        raise kernel_error(nodes[len(ticks) - 1], error) from error
+    return ticks

@@ -3,8 +3,7 @@
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
-from debugexec._types.nodes import Node
-from debugexec._types.timing import Settings, TimingMode
+from debugexec._types import Node, Settings, TimingMode
 from debugexec.errors import InputError
 
 # With start-up and capture, a command then takes about ten seconds.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from debugexec._base.messages import cause, warn
+from debugexec._base import warn
 from debugexec._dump.writer import RunWriter
 from debugexec._measure import conditions, timing
 from debugexec._measure.capture import TensorCapture
@@ -13,9 +13,7 @@ from debugexec._measure.plan import Selection, TimingPlan
 from debugexec._process import progress
 from debugexec._runtime.program import Program, Recording
 from debugexec._runtime.remote import connection
-from debugexec._types.run import Failure, Provenance, Run
-from debugexec._types.timing import Timing
-from debugexec.errors import DebugExecError, DumpError
+from debugexec._types import Provenance, Run, Timing
 
 
 def start(program: Program, root: Path, selection: Selection, provenance: Provenance) -> RunWriter:
@@ -35,8 +33,7 @@ def completing(writer: RunWriter) -> Iterator[None]:
             yield
         writer.finish()
     except BaseException as error:
-        reason = str(error) if isinstance(error, DebugExecError) else f"The run was stopped: {cause(error)}."
-        writer.abandon(Failure(reason, getattr(error, "node", None)))
+        writer.abandon(error)
         raise
 
 
@@ -56,15 +53,9 @@ def capture(program: Program, writer: RunWriter, selection: Selection) -> Record
     return recording
 
 
-def store_timing(writer: RunWriter, measured: Timing) -> None:
-    progress.beat("storing the timing", expected_s=None)
-    writer.write_timing(measured)
-    writer.run = replace(writer.run, timed=True)
-
-
 def time_recording(program: Program, recording: Recording, writer: RunWriter, plan: TimingPlan) -> None:
-    def keep_partial(measured: Timing) -> None:
-        with contextlib.suppress(DumpError):  # the first error is the one to tell
-            store_timing(writer, measured)
+    def store(measured: Timing) -> None:
+        progress.beat("storing the timing", expected_s=None)
+        writer.write_timing(measured)
 
-    store_timing(writer, timing.measure(program, recording, plan, keep_partial))
+    store(timing.measure(program, recording, plan, store))

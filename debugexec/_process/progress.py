@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from debugexec._types.nodes import Node
+from debugexec._types import Node
 
 if TYPE_CHECKING:
     from tqdm import tqdm

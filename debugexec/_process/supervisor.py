@@ -14,11 +14,11 @@ from multiprocessing import connection
 from pathlib import Path
 from typing import Any, TypeVar
 
-from debugexec._base.messages import warn
+from debugexec._base import warn
 from debugexec._dump.writer import record_failure
 from debugexec._process import progress
 from debugexec._process.child import Kind
-from debugexec._types.run import Failure
+from debugexec._types import Failure
 from debugexec.errors import DebugExecError, DeviceError, InputError, KernelError
 
 T = TypeVar("T")

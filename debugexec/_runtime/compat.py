@@ -12,22 +12,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from debugexec._base import dtypes
-from debugexec._base.messages import cause, warn
+from debugexec._base import Array, dtypes, reraised_as, warn
 from debugexec._process import logs
 from debugexec.errors import InputError
 
-try:
+_REMEDY = "Install it with `pip install apache-tvm`; the package named `tvm` is something else."
+with reraised_as(InputError, "Running a model needs TVM, which does not import (", f"). {_REMEDY}", ImportError):
     import tvm
     import tvm.runtime
-except ImportError as error:
-    raise InputError(
-        f"Running a model needs TVM, which does not import ({cause(error)}). "
-        "Install it with `pip install apache-tvm`; the package named `tvm` is something else."
-    ) from None
 
 # TVM's classes differ by version, so these say what is meant and check nothing.
 Tensor = Any
@@ -219,7 +211,7 @@ def storage_bytes(shape: Sequence[int], dtype: str) -> int:
     return max(packed, math.prod(shape)) if _IS_CLASSIC else packed
 
 
-def copy_bytes(tensor: Tensor, raw: NDArray[np.uint8], *, to_device: bool) -> None:
+def copy_bytes(tensor: Tensor, raw: Array, *, to_device: bool) -> None:
     direction, pointer = "From" if to_device else "To", ctypes.c_void_p(raw.ctypes.data)
     if _IS_CLASSIC:
         if raw.size < math.prod(tensor.shape):  # narrow values, which fill only the start of their storage

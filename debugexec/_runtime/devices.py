@@ -1,36 +1,33 @@
 """Choosing a device, making sure that it is there, and asking how many threads it has."""
 
+import contextlib
 import json
 import os
 import re
 
 import tvm
 
-from debugexec._base.messages import cause
+from debugexec._base import cause
 from debugexec._runtime import compat
-from debugexec._runtime.compat import Device
 from debugexec._runtime.remote import connection
-from debugexec._runtime.remote.connection import RpcSession
 from debugexec.errors import DeviceError, InputError
 
 _DEVICE_OF_TARGET = {"llvm": "cpu", "c": "cpu", "nvptx": "cuda"}
 
 
-def choose(name: str | None, target: str | None = None, session: RpcSession = None) -> Device:
+def choose(name: str | None, target: str | None = None, session: connection.RpcSession = None) -> compat.Device:
     """By a name such as "cuda:1", or else the first device of the kind that a build's target is for."""
     if name is None:
         kind = json.loads(target)["kind"] if target else "cpu"
         name = _DEVICE_OF_TARGET.get(kind, kind)
     match = re.fullmatch(r"([a-z_]+)(?::(\d{1,4}))?", str(name))
-    try:
+    with contextlib.suppress(ValueError, KeyError):
         if match:
             return (session or tvm).device(match[1], int(match[2] or 0))
-    except (ValueError, KeyError):
-        pass
     raise InputError(f"Unknown device {name!r}. Give one such as cpu, cuda or cuda:1.")
 
 
-def available(device: Device) -> list[Device]:
+def available(device: compat.Device) -> list[compat.Device]:
     devices = [tvm.cpu()] if device is None else list(device) if isinstance(device, (list, tuple)) else [device]
     if not devices or not all(map(compat.is_device, devices)):
         raise InputError(f"device must be a TVM device such as tvm.cpu(), or a list of them, not {device!r}.")
@@ -51,7 +48,7 @@ def available(device: Device) -> list[Device]:
     return devices
 
 
-def thread_count(device: Device) -> int | None:
+def thread_count(device: compat.Device) -> int | None:
     if compat.device_kind(device) != compat.CPU:
         return None
     # Asking starts TVM's thread pool, which would pin the caller, and every process that it starts, to the first cores.

@@ -10,12 +10,11 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from debugexec._base import arrays, dtypes
-from debugexec._base.messages import listing, suggestion
+from debugexec._base import arrays, dtypes, listing, reraised_as, suggestion
 from debugexec._dump.classic import params
 from debugexec._runtime import compat, tensors
 from debugexec._runtime.compat import Device, Value
-from debugexec._types.build_info import InputSpec
+from debugexec._types import InputSpec
 from debugexec.errors import InputError
 
 
@@ -23,10 +22,7 @@ class Inputs:
     """`storage` gives the tensor that an input must be written into, for a model that has planned one."""
 
     def __init__(
-        self,
-        specs: Sequence[InputSpec],
-        device: Device,
-        storage: Callable[[int], compat.Tensor] | None = None,
+        self, specs: Sequence[InputSpec], device: Device, storage: Callable[[int], compat.Tensor] | None = None
     ) -> None:
         self.specs = list(specs)
         self.values: dict[int, Value] = {}
@@ -186,10 +182,8 @@ class Inputs:
     def wanted_params(self, file: BinaryIO, what: str = "The parameters") -> list[params.Param]:
         """As in TVM, tensors that the model has no use for are passed over; but not all of them."""
         wants_float8 = any((spec.dtype or "").startswith("float8") for spec in self.specs)
-        try:
+        with reraised_as(InputError, f"{what} cannot be loaded: ", ". Save the weights again.", ValueError):
             index = params.read_index(file, compat.PARAMS_CODE_6_IS_FLOAT8 and wants_float8)
-        except ValueError as error:
-            raise InputError(f"{what} cannot be loaded: {error}. Save the weights again.") from None
         wanted = [param for param in index if param.name in self]
         if index and not wanted:
             raise InputError(

@@ -1,24 +1,27 @@
-"""Whatever the user passed as `lib`, as a module that runs on this machine."""
+"""Whatever the user passed as `lib`, as a module on this machine or on a remote device."""
 
+import contextlib
+import os
 import shutil
+import tarfile
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import tvm
 
-from debugexec._base.messages import cause
-from debugexec._base.paths import as_path
+from debugexec._base import as_path, cause, reraised_as
 from debugexec._process import logs
 from debugexec._runtime import compat, library_file
-from debugexec._runtime.compat import Library, Module
+from debugexec._runtime.remote import connection
 from debugexec.errors import DeviceError, InputError
 
 
-def load(lib: Library) -> Module:
+def load(lib: compat.Library) -> compat.Module:
     if path := as_path(lib):
         return _load_file(path)
-    with logs.quiet():
-        if hasattr(lib, "jit"):
+    if hasattr(lib, "jit"):
+        with logs.quiet(), reraised_as(InputError, "The executable cannot be loaded: "):
             return lib.jit()
     # What relay.build returns, and what relax.build returns in a classic TVM.
     module = lib if compat.is_module(lib) else getattr(lib, "module", None) or getattr(lib, "mod", None)
@@ -27,7 +30,7 @@ def load(lib: Library) -> Module:
     return module
 
 
-def export(lib: Library, folder: Path) -> Path:
+def export(lib: compat.Library, folder: Path) -> Path:
     """A shared library; or, where the host's linker refuses the code, its objects for the device to link."""
     if not hasattr(lib, "export_library"):
         raise _not_a_library(lib)
@@ -44,7 +47,7 @@ def export(lib: Library, folder: Path) -> Path:
     )
 
 
-def _not_a_library(lib: Library) -> InputError:
+def _not_a_library(lib: compat.Library) -> InputError:
     return InputError(
         f"lib must be a compiled executable, a runtime module or the path of a library, not "
         f"{type(lib).__name__}. Compile the model first, with debugexec.build() or tvm.compile()."
@@ -55,9 +58,8 @@ def mentions_gpu(reason: str) -> bool:
     return any(word in reason.lower() for word in ("cuda", "opencl", "vulkan", "rocm", "metal"))
 
 
-def _load_file(path: Path) -> Module:
-    facts = library_file.inspect(path)
-    library_file.require_era(path, facts, compat.ERA, compat.VERSION)
+def _load_file(path: Path) -> compat.Module:
+    facts = library_file.inspect_for(path, compat.ERA, compat.VERSION)
     host = library_file.host_machine()
     if facts and host and facts.machine != host:
         raise InputError(
@@ -76,3 +78,56 @@ def _load_file(path: Path) -> Module:
                     "Install the driver, or run it on its device with --rpc."
                 ) from None
             raise InputError(f"{path} cannot be loaded: {reason}. Export it again with this TVM.") from None
+
+
+def session_of(device: compat.Device) -> connection.RpcSession:
+    session = getattr(device, "_rpc_sess", None)
+    if session is None:
+        raise InputError("This remote device does not say which session it is of. Pass remote.cpu() or the like.")
+    return session
+
+
+def is_uploaded(lib: compat.Library) -> bool:
+    return compat.is_module(lib) and compat.module_kind(lib) == "rpc"
+
+
+@contextlib.contextmanager
+def as_file(lib: compat.Library) -> Iterator[Path]:
+    if path := as_path(lib):
+        yield path
+        return
+    with tempfile.TemporaryDirectory(prefix="debugexec-") as folder:
+        yield export(lib, Path(folder))
+
+
+def upload(path: Path, session: connection.RpcSession) -> compat.Module:
+    facts = library_file.inspect_for(path, compat.ERA, compat.VERSION)
+    if path.suffix == ".tar":
+        with (
+            reraised_as(InputError, f"{path} is cut short or no archive (", "). Export it again."),
+            tarfile.open(path) as tar,
+        ):
+            tar.getmembers()
+    # A server returns old or broken code for a name that it has loaded before.
+    name = f"debugexec-{os.urandom(8).hex()}{path.suffix}"
+    try:
+        with connection.reporting_loss():
+            session.upload(bytearray(path.read_bytes()), name)
+            return session.load_module(name)
+    except DeviceError:
+        raise
+    except Exception as error:
+        raise _load_error(path, facts, cause(error)) from None
+    finally:
+        with contextlib.suppress(Exception):  # the server clears its folder anyway when the session ends
+            session.remove(name)
+
+
+def _load_error(path: Path, facts: library_file.LibraryFacts | None, reason: str) -> Exception:
+    if mentions_gpu(reason):
+        return DeviceError(f"{path} needs a GPU runtime that the remote device lacks ({reason}). Install its driver.")
+    if facts:
+        fix = f"It is for {facts.machine} and TVM {compat.VERSION}: the device must match both."
+    else:
+        fix = "The device links it, so it needs a C++ compiler and code for its own processor."
+    return InputError(f"The remote device cannot load {path}: {reason}. {fix}")

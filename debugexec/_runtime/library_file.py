@@ -1,5 +1,6 @@
 """Looking at a compiled library before the loader does: a cut one would crash the process."""
 
+import contextlib
 import mmap
 import struct
 import sys
@@ -7,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from debugexec._base.paths import require_file
+from debugexec._base import require_file
 from debugexec.errors import InputError
 
 _MACHINES = {3: "x86", 40: "32-bit Arm", 62: "x86-64", 164: "Hexagon", 183: "AArch64", 243: "RISC-V"}
@@ -61,15 +62,15 @@ def _inspect_elf(data: mmap.mmap) -> LibraryFacts:
 
 
 def host_machine() -> str | None:
-    try:
-        with Path(sys.executable).open("rb") as file:
-            header = file.read(20)
-    except OSError:
-        return None
-    return _machine(header) if header.startswith(_ELF_MAGIC) else None
+    with contextlib.suppress(OSError), Path(sys.executable).open("rb") as file:
+        if (header := file.read(20)).startswith(_ELF_MAGIC):
+            return _machine(header)
+    return None
 
 
-def require_era(path: Path, facts: LibraryFacts | None, era: str, version: str) -> None:
+def inspect_for(path: Path, era: str, version: str) -> LibraryFacts | None:
+    """As `inspect`, and refuses what this TVM cannot load."""
+    facts = inspect(path)
     if facts and facts.era is None:
         raise InputError(f"{path} is a shared library, but not one that TVM compiled. Give the model's library.")
     if facts and facts.era != era:
@@ -78,3 +79,4 @@ def require_era(path: Path, facts: LibraryFacts | None, era: str, version: str) 
             f"{path} was built by {maker}, and this is TVM {version}. "
             "Run debugexec beside the TVM that built it, or build the model again."
         )
+    return facts

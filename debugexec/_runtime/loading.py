@@ -4,8 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from debugexec._base.json_text import parse_document
-from debugexec._base.paths import as_path
+from debugexec._base import as_path, parse_document, reraised_as
 from debugexec._dump.classic.graph import ClassicGraph, parse_graph
 from debugexec._runtime import compat, interrupts, library, library_file
 from debugexec._runtime.compat import Device, Library, Module
@@ -13,9 +12,8 @@ from debugexec._runtime.devices import available
 from debugexec._runtime.graph.loading import load_graph_program
 from debugexec._runtime.program import Program
 from debugexec._runtime.relax import vm_layout
-from debugexec._runtime.remote import connection, uploads
-from debugexec._types import build_info
-from debugexec._types.build_info import BuildInfo
+from debugexec._runtime.remote import connection
+from debugexec._types import BuildInfo, build_info
 from debugexec.errors import InputError
 
 GraphSource = str | bytes | dict[str, Any] | os.PathLike[str] | BuildInfo | ClassicGraph | None
@@ -28,7 +26,7 @@ def load_program(graph: GraphSource, lib: Library, device: Device = None, entry:
     if compat.is_remote(devices[0]):
         with interrupts.preserved(), connection.reporting_loss():
             return _load_remotely(description, lib, devices, entry)
-    if uploads.is_uploaded(lib):
+    if library.is_uploaded(lib):
         raise InputError("lib is loaded on a remote device, and the device is a local one. Pass remote.cpu() too.")
     module = library.load(lib)
     if isinstance(description, ClassicGraph) or not _is_relax(module):
@@ -46,7 +44,7 @@ def _load_remotely(
     description: BuildInfo | ClassicGraph | None, lib: Library, devices: list[Device], entry: str | None
 ) -> Program:
     graph = description if isinstance(description, ClassicGraph) else None
-    if uploads.is_uploaded(lib):
+    if library.is_uploaded(lib):
         if graph is None and _is_relax(lib):
             raise InputError(
                 "A Relax model that is loaded on the device is not enough: its bytecode cannot be read back. Pass "
@@ -54,8 +52,8 @@ def _load_remotely(
                 "debugexec uploads it itself."
             )
         return load_graph_program(graph, lib, lib, devices)
-    with uploads.as_file(lib) as path:
-        module = uploads.upload(path, uploads.session_of(devices[0]))
+    with library.as_file(lib) as path:
+        module = library.upload(path, library.session_of(devices[0]))
         if isinstance(description, ClassicGraph) or not _is_relax(module):
             return load_graph_program(graph, lib, module, devices)
         executable = vm_layout.embedded_executable(path)
@@ -83,10 +81,8 @@ def _read_graph(graph: object) -> BuildInfo | ClassicGraph:
     what = "The graph JSON"
     if isinstance(graph, os.PathLike) or (isinstance(graph, str) and graph.endswith(".json")):
         what = str(graph)
-        try:
+        with reraised_as(InputError, f"Cannot read {what}: ", ". Check the path.", OSError):
             graph = Path(graph).read_bytes()
-        except OSError as error:
-            raise InputError(f"Cannot read {what}: {error.strerror}. Check the path.") from None
     if not isinstance(graph, (str, bytes, dict)):
         raise InputError(f"graph must be JSON text, or None for a bare Relax executable, not {type(graph).__name__}.")
     document = graph if isinstance(graph, dict) else parse_document(graph, what)

@@ -6,14 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from debugexec._base.messages import cause
+from debugexec._base import cause
 from debugexec._dump.classic.graph import ClassicGraph
 from debugexec._runtime import compat, tensors, timers
 from debugexec._runtime.compat import Device, Function, Module, Tensor, Value
 from debugexec._runtime.inputs import Inputs
 from debugexec._runtime.remote import connection
-from debugexec._types.build_info import BuildInfo
-from debugexec._types.nodes import Argument, Node
+from debugexec._types import Argument, BuildInfo, Node
 from debugexec.errors import DebugExecError, KernelError
 
 

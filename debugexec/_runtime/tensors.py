@@ -1,23 +1,21 @@
 """Moving values between NumPy and a device, in every dtype."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from debugexec._base import dtypes
+from debugexec._base import Array, dtypes
 from debugexec._runtime import compat
 from debugexec._runtime.compat import Device, Tensor, Value
 from debugexec._runtime.remote import connection
-from debugexec._types.nodes import TensorInfo
+from debugexec._types import TensorInfo
 
 
 def info_of(tensor: Tensor, name: str | None = None) -> TensorInfo:
     return TensorInfo(compat.shape_of(tensor), compat.dtype_of(tensor), name)
 
 
-def read(tensor: Tensor, *, borrow: bool = False) -> NDArray[Any]:
+def read(tensor: Tensor, *, borrow: bool = False) -> Array:
     """A copy. With `borrow` it may be the tensor's own memory, good only until the next kernel runs."""
     shape, dtype, device = compat.shape_of(tensor), compat.dtype_of(tensor), tensor.device
     nbytes = dtypes.device_bytes(shape, dtype)
@@ -44,7 +42,7 @@ class _HostMemory:
         }
 
 
-def write(tensor: Tensor, array: NDArray[Any]) -> None:
+def write(tensor: Tensor, array: Array) -> None:
     """`array` has the tensor's dtype and size already."""
     if not array.size:
         return
@@ -56,7 +54,7 @@ def write(tensor: Tensor, array: NDArray[Any]) -> None:
         target.copyto(tensor)
 
 
-def upload(array: NDArray[Any], device: Device) -> Tensor:
+def upload(array: Array, device: Device) -> Tensor:
     tensor = compat.empty(array.shape, array.dtype.name, device)
     write(tensor, array)
     return tensor

@@ -1,13 +1,11 @@
 """Seeded inputs for a model that was given none."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from debugexec._base import dtypes
-from debugexec._types.build_info import InputSpec
+from debugexec._base import Array, dtypes
+from debugexec._types import InputSpec
 from debugexec.errors import InputError
 
 SEED = 0
@@ -15,7 +13,7 @@ SYMBOLIC_BATCH = 1
 SYMBOLIC_LENGTH = 32
 
 
-def generate(specs: Sequence[InputSpec], shapes: Mapping[str, Sequence[int | str]]) -> list[NDArray[Any]]:
+def generate(specs: Sequence[InputSpec], shapes: Mapping[str, Sequence[int | str]]) -> list[Array]:
     """Floats are positive, for logarithms and roots. Integers are 1: a safe divisor, a full mask, and
     an index into any table of two rows or more."""
     generator = np.random.default_rng(SEED)

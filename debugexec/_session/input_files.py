@@ -5,17 +5,16 @@ import re
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
-from numpy.typing import NDArray
 
-from debugexec._base import dtypes
-from debugexec._base.messages import cause, counted, listing, warn
-from debugexec._types.build_info import InputSpec
+from debugexec._base import Array, counted, dtypes, listing, reraised_as, warn
+from debugexec._build.foreign import require
+from debugexec._types import InputSpec
 from debugexec.errors import InputError
 
-Arrays = dict[str, NDArray[Any]]
+Arrays = dict[str, Array]
 _POSITIONAL = re.compile(r"arr_([0-9]{1,6})")
 
 
@@ -31,11 +30,8 @@ def read_inputs(arguments: Sequence[str]) -> Arrays:
             arrays = {name: arrays.get(name, next(iter(arrays.values())))}
         for key, array in arrays.items():
             if key in found:
-                what = (
-                    "Several files hold an array without a name"
-                    if _POSITIONAL.fullmatch(key)
-                    else f"{key!r} is given twice"
-                )
+                is_nameless = _POSITIONAL.fullmatch(key)
+                what = "Several files hold an array without a name" if is_nameless else f"{key!r} is given twice"
                 raise InputError(f"{what}. Give each input once, as NAME=FILE.")
             found[key] = array
     return found
@@ -52,7 +48,8 @@ def _split(argument: str) -> tuple[str | None, Path]:
 
 
 def _read(path: Path) -> Arrays:
-    try:
+    # zip, zlib, protobuf and NumPy's header parser each raise errors of their own.
+    with reraised_as(InputError, f"Cannot read the inputs in {path}: ", ". Save them again with np.savez."):
         if path.is_dir():
             return _read_data_set(path)
         with path.open("rb") as file:
@@ -65,10 +62,6 @@ def _read(path: Path) -> Arrays:
         if path.suffix.lower() == ".pb":
             return _read_protobuf(path, 0)
         raise ValueError("it is not .npz, .npy or an ONNX .pb tensor")
-    except InputError:
-        raise
-    except Exception as error:  # zip, zlib, protobuf and NumPy's header parser each have their own
-        raise InputError(f"Cannot read the inputs in {path}: {cause(error)}. Save them again with np.savez.") from None
 
 
 def _read_npz(file: IO[bytes]) -> Arrays:
@@ -79,7 +72,7 @@ def _read_npz(file: IO[bytes]) -> Arrays:
         return {member.filename[:-4]: _read_npy(archive.open(member), member.file_size) for member in members}
 
 
-def _read_npy(file: IO[bytes], size: int) -> NDArray[Any]:
+def _read_npy(file: IO[bytes], size: int) -> Array:
     formats = np.lib.format
     read_header = formats.read_array_header_1_0 if formats.read_magic(file) == (1, 0) else formats.read_array_header_2_0
     shape, _, dtype = read_header(file)
@@ -105,10 +98,7 @@ def _read_data_set(folder: Path) -> Arrays:
 
 
 def _read_protobuf(path: Path, position: int) -> Arrays:
-    try:
-        import onnx.numpy_helper
-    except ImportError:
-        raise InputError(f'Reading {path} needs onnx. Install the extra: pip install ".[onnx]"') from None
+    onnx = require("onnx", "onnx")
     tensor = onnx.load_tensor(str(path))
     return {tensor.name or f"arr_{position}": onnx.numpy_helper.to_array(tensor, str(path.parent))}
 
@@ -131,7 +121,7 @@ def match_inputs(arrays: Arrays, specs: Sequence[InputSpec]) -> Arrays:
     return {name: _typed(array, wanted.get(name)) for name, array in matched.items()}
 
 
-def _typed(array: NDArray[Any], dtype: str | None) -> NDArray[Any]:
+def _typed(array: Array, dtype: str | None) -> Array:
     """np.save turns bfloat16 and float8 into plain bytes; the model says what they were."""
     lost = dtype and not dtypes.is_native(dtype) and array.dtype.name.startswith("void") and not array.dtype.names
     if dtype and lost and array.dtype.itemsize == dtypes.numpy_dtype(dtype).itemsize:

@@ -4,13 +4,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from debugexec._base.paths import as_path, require_file
+from debugexec._base import as_path, require_file
 from debugexec._build.build import compile_model, source_kind
 from debugexec._build.options import BuildOptions
 from debugexec._process import logs, progress
 from debugexec._process.supervisor import supervise
-from debugexec._types.build_info import BuildInfo, file_sha256
-from debugexec._types.run import Provenance
+from debugexec._types import BuildInfo, Provenance, file_sha256
 from debugexec.errors import InputError
 
 LIBRARY_SUFFIXES = (".so", ".tar", ".dylib", ".dll", ".o")

@@ -5,8 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from debugexec._base import dtypes, garbage
-from debugexec._base.messages import listing, warn
+from debugexec._base import dtypes, garbage, listing, warn
 from debugexec._dump.dump import check_output, find_node
 from debugexec._dump.writer import RunWriter
 from debugexec._measure import run
@@ -19,7 +18,7 @@ from debugexec._runtime.program import Program, Recording
 from debugexec._runtime.remote.connection import RpcSession
 from debugexec._session import generated_inputs, input_files, stepping
 from debugexec._session.model_source import ModelSource
-from debugexec._types.run import Provenance
+from debugexec._types import Provenance
 from debugexec.errors import InputError
 
 S = TypeVar("S", bound="Session")

@@ -9,18 +9,15 @@ import contextlib
 import queue
 import threading
 from collections.abc import Generator
-from typing import Any
 
-from numpy.typing import NDArray
-
-from debugexec._base import arrays
+from debugexec._base import Array, arrays
 from debugexec._dump.classic.graph import NOP
 from debugexec._dump.dump import check_output
 from debugexec._runtime import compat, tensors
 from debugexec._runtime.compat import Tensor
 from debugexec._runtime.program import Call, Observer, Program, Recording, StopWalk
 from debugexec._runtime.relax.sites import flatten
-from debugexec._types.nodes import Node
+from debugexec._types import Node
 from debugexec.errors import InputError
 
 
@@ -32,12 +29,12 @@ class Step:
         self._tensors: tuple[list[Tensor], list[Tensor]] | None = inputs, outputs
 
     @property
-    def inputs(self) -> list[NDArray[Any]]:
+    def inputs(self) -> list[Array]:
         """Copies of the tensors that the kernel read, weights included, as they were before it ran."""
         return [tensors.read(tensor) for tensor in self._live()[0]]
 
     @property
-    def outputs(self) -> list[NDArray[Any]]:
+    def outputs(self) -> list[Array]:
         """Copies: to change the run, use `replace_output`."""
         return [tensors.read(tensor) for tensor in self._live()[1]]
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from debugexec._base import records
+from debugexec._base import records, reraised_as
 from debugexec.errors import InputError
 
 FORMAT = "debugexec-build"
@@ -88,10 +88,10 @@ class BuildInfo:
                 f"The build description has version {document.get('version')!r}, and this debugexec reads "
                 f"version {VERSION}. Upgrade debugexec, or build the model again."
             )
-        try:
+        with reraised_as(
+            InputError, "The build description is damaged (", "). Build the model again.", (ValueError, RecursionError)
+        ):
             return records.decode(BuildInfo, document)
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"The build description is damaged ({error}). Build the model again.") from None
 
 
 def fingerprint(bytecode_text: str) -> str:

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from debugexec._base import dtypes
-from debugexec._base.messages import listing
+from debugexec._base import dtypes, listing
 
 Role = Literal["node", "input", "weight", "output", "scalar", "other"]
 

@@ -3,11 +3,12 @@
 import math
 import numbers
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from debugexec._base import checked_number
 from debugexec.errors import InputError
 
 TimingMode = Literal["graph", "isolated"]
@@ -29,22 +30,15 @@ class Settings:
     cold_cache: bool = False
 
     def __post_init__(self) -> None:
-        for name, lowest in _LOWEST.items():
-            object.__setattr__(self, name, int(self._checked(name, numbers.Integral, lowest)))
-        for name in ("min_repeat_ms", "cooldown_interval_ms"):
-            object.__setattr__(self, name, float(self._checked(name, numbers.Real, 0)))
+        for name in (*_LOWEST, "min_repeat_ms", "cooldown_interval_ms"):
+            if getattr(value := getattr(self, name), "shape", ()):
+                raise InputError(f"{name} is a timing argument. To set a model input, call set_input({name!r}, ...).")
+            object.__setattr__(
+                self, name, checked_number(name, value, _LOWEST.get(name, 0), MAX_COUNT, name in _LOWEST)
+            )
         if not isinstance(self.cold_cache, (numbers.Integral, np.bool_)):
             raise InputError(f"cold_cache must be True or False, not {type(self.cold_cache).__name__}.")
         object.__setattr__(self, "cold_cache", bool(self.cold_cache))
-
-    def _checked(self, name: str, kind: type, lowest: int) -> Any:
-        value = getattr(self, name)
-        if isinstance(value, kind) and not isinstance(value, bool) and lowest <= value <= MAX_COUNT:  # type: ignore[operator]
-            return value
-        if hasattr(value, "shape") and value.shape:
-            raise InputError(f"{name} is a timing argument. To set a model input, call set_input({name!r}, ...).")
-        noun = "a whole number" if kind is numbers.Integral else "a number"
-        raise InputError(f"{name} must be {noun} from {lowest} to {MAX_COUNT:,}, not {value!r}.")
 
     def number_for(self, call_us: float) -> int:
         """Calls a repeat, so that a repeat of calls this long lasts `min_repeat_ms`."""

@@ -7,19 +7,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from debugexec._base.messages import warn
-from debugexec._build.foreign_types import Target
+from debugexec._base import warn
+from debugexec._build.build import require_current_tvm
+from debugexec._build.foreign import Target
 from debugexec._build.options import Transform
+from debugexec._process import progress
 from debugexec.errors import DebugExecError, InputError
 from debugexec.opperf import _results
 from debugexec.opperf._cases import input_dicts
-from debugexec.opperf._cases.input_dicts import InputDict
-from debugexec.opperf._results import Method, Result
+from debugexec.report._operators import OperatorReport
 
 
 def run_performance_test(
     ops: Any,
-    inputs: Sequence[InputDict] | InputDict | None = None,
+    inputs: Sequence[input_dicts.InputDict] | input_dicts.InputDict | None = None,
     run_backward: bool = False,
     dtype: DTypeLike = "float32",
     ctx: Any = None,
@@ -48,22 +49,17 @@ def run_performance_test(
         target, schedule, pipeline: As for `debugexec.build`. The default target is the device's kind.
         quiet: Print no table.
     """
-    from debugexec._build.build import require_current_tvm
-    from debugexec._process import progress
-    from debugexec.report._operators import OperatorReport
-
     dtype_name = np.dtype(dtype).name if isinstance(dtype, type) else str(dtype)
-    method = Method(dtype_name, bool(run_backward), profiler, warmup, runs)
+    method = _results.Method(dtype_name, bool(run_backward), profiler, warmup, runs)
     given = _input_dicts(inputs)
     require_current_tvm()
-    from debugexec.opperf import _placement
-    from debugexec.opperf._bench import Bench
+    from debugexec.opperf._bench import Bench, choose_device_and_target
     from debugexec.opperf._modules import lookup
 
     operators = [lookup.resolve(op) for op in (ops if isinstance(ops, (list, tuple)) else [ops])]
     if not operators:
         raise InputError("ops is empty. Give at least one operator, such as 'add'.")
-    device, target = _placement.choose(ctx, target)
+    device, target = choose_device_and_target(ctx, target)
     bench = Bench(device, method, target=target, schedule=schedule, pipeline=pipeline)
     cases = [(i, each) for i, operator in enumerate(operators) for each in given or operator.default_inputs]
     results, errors = [], []
@@ -73,7 +69,7 @@ def run_performance_test(
             results.append(bench.measure(operator, each))
         except DebugExecError as error:
             errors.append(error)
-            results.append(replace(Result.start(operator.name, operator.category, each), error=str(error)))
+            results.append(replace(_results.Result.start(operator.name, operator.category, each), error=str(error)))
     if len(errors) == len(cases):
         raise errors[0]
     if errors:
@@ -86,7 +82,7 @@ def run_performance_test(
     return grouped
 
 
-def _input_dicts(inputs: object) -> list[InputDict] | None:
+def _input_dicts(inputs: object) -> list[input_dicts.InputDict] | None:
     if inputs is None:
         return None
     dicts = [inputs] if isinstance(inputs, Mapping) else inputs
@@ -95,7 +91,7 @@ def _input_dicts(inputs: object) -> list[InputDict] | None:
     return list(dicts)
 
 
-def _mxnet_dict(result: Result, given: InputDict, method: Method) -> dict[str, Any]:
+def _mxnet_dict(result: _results.Result, given: input_dicts.InputDict, method: _results.Method) -> dict[str, Any]:
     found: dict[str, Any] = {"inputs": input_dicts.without_arrays(given)}
     if result.error:
         return found | {"error": result.error}

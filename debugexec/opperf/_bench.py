@@ -1,36 +1,34 @@
 """Compiling and measuring operators on one device."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import tvm
 
 from debugexec._analysis import statistics
-from debugexec._analysis.numerics.closeness import Array
 from debugexec._analysis.profile import memory, roofline
-from debugexec._base.messages import cause
+from debugexec._base import Array, cause, reraised_as
 from debugexec._build.build import compile_model
 from debugexec._build.costs.cost import with_cost
-from debugexec._build.foreign_calls import Refusal, reraised_as
-from debugexec._build.foreign_types import Executable, IRModule
-from debugexec._build.options import BuildOptions, Transform
+from debugexec._build.foreign import Executable, IRModule, Refusal, Target
+from debugexec._build.options import BuildOptions, OwnPass
+from debugexec._build.targets import parse_target
 from debugexec._measure import conditions
 from debugexec._process import logs, progress
-from debugexec._runtime import compat, tensors
-from debugexec._runtime.compat import Device
+from debugexec._runtime import compat, devices, library, tensors
 from debugexec._runtime.loading import load_program
 from debugexec._runtime.program import Observer, Program, Recording
-from debugexec._runtime.remote import connection, uploads
+from debugexec._runtime.remote import connection
 from debugexec._session.generated_inputs import SEED
-from debugexec._types.build_info import BuildInfo
-from debugexec._types.run import Provenance
+from debugexec._types import BuildInfo, Provenance
 from debugexec.errors import InputError, KernelError
 from debugexec.opperf import _results
 from debugexec.opperf._cases.input_dicts import InputDict
 from debugexec.opperf._cases.values import Values
 from debugexec.opperf._modules import gradient, lookup
-from debugexec.opperf._modules.lookup import Operator
 from debugexec.opperf._modules.tracing import Traced, trace
 from debugexec.opperf._results import Method, Result
 from debugexec.opperf._timing import Calls, time_calls
@@ -41,20 +39,21 @@ VIEW_NOTE = "Only a view: no kernel runs, and the time is the VM's call."
 class Bench:
     """`build_options` are keyword arguments of `build`. Those that no operator could run with fail at once."""
 
-    def __init__(self, device: Device, method: Method, **build_options: Any) -> None:
+    def __init__(self, device: compat.Device, method: Method, **build_options: Any) -> None:
         self._device = device
         self._method = method
         self._options = BuildOptions.of(**build_options)
         with logs.quiet():
             probe = trace(lookup.resolve("negative"), {"x": (2,)}, "float32")
             program, _ = self._run(self._compile(probe.module), probe.arrays)
-        remote = connection.label(uploads.session_of(device)) if compat.is_remote(device) else None
+        remote = connection.label(library.session_of(device)) if compat.is_remote(device) else None
         found = conditions.gather(program, Provenance(remote=remote), "none")
         self._peak = found.peak
-        named = {role: _option_name(build_options.get(role)) for role in ("schedule", "pipeline")}
+        named = {role: getattr(self._options, role) for role in ("schedule", "pipeline")}
+        named = {role: option.name if isinstance(option, OwnPass) else option for role, option in named.items()}
         self.conditions = _results.conditions_record(found, method, **named)
 
-    def measure(self, operator: Operator, given: InputDict) -> Result:
+    def measure(self, operator: lookup.Operator, given: InputDict) -> Result:
         try:
             with logs.quiet(), connection.reporting_loss():
                 return self._measure(operator, given)
@@ -62,7 +61,7 @@ class Bench:
             raised = error.__cause__ if isinstance(error, Refusal) and error.__cause__ else error
             raise KernelError(f"{operator.name} raised {type(raised).__name__}: {cause(raised)}") from raised
 
-    def _measure(self, operator: Operator, given: InputDict) -> Result:
+    def _measure(self, operator: lookup.Operator, given: InputDict) -> Result:
         progress.beat("building the operator")
         traced = trace(operator, given, self._method.dtype)
         program, recording = self._run(self._compile(traced.module), traced.arrays)
@@ -123,10 +122,6 @@ def _total(parts: Sequence[Any]) -> Any:
     return None if None in parts else sum(parts)
 
 
-def _option_name(option: Transform | str | None) -> str | None:
-    return option if option is None or isinstance(option, str) else getattr(option, "__name__", "a pass")
-
-
 def _peak_bytes(recording: Recording) -> int:
     return max(memory.live_bytes(recording.nodes, recording.output_sources), default=0)
 
@@ -151,3 +146,24 @@ def _with_times(result: Result, forward: Calls, backward: Calls | None) -> Resul
         forward_calls=milliseconds(forward),
         backward_calls=milliseconds(backward) if backward else (),
     )
+
+
+def choose_device_and_target(
+    device: compat.Device | str | None, target: Target | str | None, session: connection.RpcSession | None = None
+) -> tuple[compat.Device, Target]:
+    """A `device` that is text is a name such as "cuda:1"."""
+    target = None if target is None else parse_target(target)
+    if device is None or isinstance(device, str):
+        device = devices.choose(device, target and str(target), session)
+    if not compat.is_device(device):
+        raise InputError(f"ctx must be a TVM device such as tvm.cpu(), not {device!r}.")
+    devices.available(device)
+    kind = compat.device_type(device) % compat.SESSION_MASK
+    if target is None:
+        return device, parse_target("llvm") if kind == compat.CPU else tvm.target.Target.from_device(device)
+    if target.get_target_device_type() != kind:
+        raise InputError(
+            f"Code for the target {json.loads(str(target))['kind']} cannot run on {compat.device_label(device)}. "
+            "Give a target and a device of one kind, or only one of them."
+        )
+    return device, target

@@ -1,25 +1,25 @@
-"""The result file: what was asked for, what was measured, and reading it back. It imports no TVM."""
+"""The result file: what was asked for and measured, reading it back, and two side by side. It imports no TVM."""
 
 import dataclasses
 import json
-import numbers
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from debugexec._base import dtypes, records
-from debugexec._base.messages import cause
-from debugexec._types.run import Conditions
+from debugexec._analysis.conditions import Use, differences
+from debugexec._base import cause, checked_number, dtypes, records, reraised_as
+from debugexec._types import Conditions
 from debugexec.errors import InputError
 from debugexec.opperf._cases import input_dicts
-from debugexec.opperf._cases.input_dicts import InputDict
 
 FORMAT = "debugexec-opperf"
 VERSION = 1
 TIMERS = ("native", "python")
 TIME_KEYS = ("avg_time_forward", "avg_time_backward", "avg_time", "p50_time", "p90_time", "p99_time")
 _MOST_CALLS = 10**6
+COMPARISON_FORMAT = "debugexec-opperf-comparison"
 
 
 @dataclass(frozen=True)
@@ -36,14 +36,7 @@ class Method:
         if self.timer not in TIMERS:
             raise InputError(f"profiler must be 'native' or 'python', not {self.timer!r}.")
         for name, lowest in (("warmup", 0), ("runs", 1)):
-            count = getattr(self, name)
-            if (
-                isinstance(count, bool)
-                or not isinstance(count, numbers.Integral)
-                or not lowest <= int(count) <= _MOST_CALLS
-            ):
-                raise InputError(f"{name} must be a whole number from {lowest} to {_MOST_CALLS:,}, not {count!r}.")
-            object.__setattr__(self, name, int(count))
+            object.__setattr__(self, name, checked_number(name, getattr(self, name), lowest, _MOST_CALLS, whole=True))
         try:
             is_plain = dtypes.numpy_dtype(self.dtype).name == self.dtype
         except (ValueError, TypeError):
@@ -83,7 +76,7 @@ class Result:
     error: str | None = None
 
     @staticmethod
-    def start(op: str, category: str | None, given: InputDict) -> "Result":
+    def start(op: str, category: str | None, given: input_dicts.InputDict) -> "Result":
         return Result(op, category, input_dicts.as_json(input_dicts.without_arrays(given)), input_dicts.label(given))
 
     def record(self) -> dict[str, Any]:
@@ -125,14 +118,52 @@ def read(path: Path) -> dict[str, Any]:
             f"{path} has version {found.get('version')!r}, and this debugexec reads version {VERSION}. "
             "Upgrade debugexec."
         )
-    try:
+    with reraised_as(InputError, f"{path} is damaged (", f"). {remedy}", (ValueError, KeyError, TypeError)):
         conditions = found["conditions"]
         known = conditions_record(records.decode(Conditions, conditions), records.decode(Method, conditions))
         results = [records.decode(Result, result) for result in found["results"]]
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is damaged ({cause(error)}). {remedy}") from None
     return document(conditions | known, results, found.get("complete") is True)
 
 
 def _refuse_constant(name: str) -> None:
     raise ValueError(f"it holds {name}")
+
+
+def side_by_side(first: Path, second: Path) -> dict[str, Any]:
+    a, b = read(first), read(second)
+    rows_a, rows_b = _by_case(a), _by_case(b)
+    results = [_pair(rows_a.get(key), rows_b.get(key)) for key in rows_a | rows_b]
+    compared = sum(result["ratio"] is not None for result in results)
+    if not compared:
+        raise InputError(
+            f"{first} and {second} timed no operator on the same inputs, so there is nothing to compare. "
+            "Run both with the same --ops and shapes."
+        )
+    return {
+        "format": COMPARISON_FORMAT,
+        "version": VERSION,
+        "a": {"file": str(first), "complete": a["complete"], "conditions": a["conditions"]},
+        "b": {"file": str(second), "complete": b["complete"], "conditions": b["conditions"]},
+        "differences": [each.name for each in differences(Use.OPPERF, a["conditions"], b["conditions"])],
+        "compared": compared,
+        "results": results,
+    }
+
+
+def _by_case(document: dict[str, Any]) -> dict[tuple[str, str, int], dict[str, Any]]:
+    seen: Counter[tuple[str, str]] = Counter()
+    rows = {}
+    for row in document["results"]:
+        case = row["op"], str(sorted(row["inputs"].items()))
+        seen[case] += 1
+        rows[(*case, seen[case])] = row
+    return rows
+
+
+def _pair(a: dict[str, Any] | None, b: dict[str, Any] | None) -> dict[str, Any]:
+    def ratio(key: str) -> float | None:
+        return b[key] / a[key] if a and b and a[key] and b[key] else None
+
+    either = a or b or {}
+    names = {key: either[key] for key in ("op", "category", "inputs", "label")}
+    return names | {"ratio": ratio("avg_time_forward"), "backward_ratio": ratio("avg_time_backward"), "a": a, "b": b}

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from debugexec._base.messages import listing, suggestion
+from debugexec._base import listing, suggestion
 from debugexec.errors import InputError
 from debugexec.opperf._cases import catalogue, input_dicts
 from debugexec.opperf._cases.catalogue import CATALOGUE, CATEGORIES, Entry
-from debugexec.opperf._cases.input_dicts import InputDict
 from debugexec.opperf._suite import Case
 
 _SPELLINGS = {"normalization": "normalisation"}
@@ -39,7 +38,7 @@ def _check_name(name: str) -> None:
         )
 
 
-def cases(names: Sequence[str], changes: InputDict) -> list[Case]:
+def cases(names: Sequence[str], changes: input_dicts.InputDict) -> list[Case]:
     """`changes` replace parts of each operator's first default input."""
     found = []
     for name in names:
@@ -51,7 +50,7 @@ def cases(names: Sequence[str], changes: InputDict) -> list[Case]:
     return found
 
 
-def _changed(entry: Entry, changes: InputDict) -> Sequence[InputDict]:
+def _changed(entry: Entry, changes: input_dicts.InputDict) -> Sequence[input_dicts.InputDict]:
     first = entry.inputs[0]
     return [{**first, **input_dicts.by_parameter(changes, list(first))}] if changes else entry.inputs
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from debugexec._build.build import require_current_tvm
 from debugexec._process import child, progress
 from debugexec._process.supervisor import Worker
 from debugexec._runtime.remote import connection
-from debugexec._runtime.remote.connection import RemoteSpec
 from debugexec.errors import DebugExecError, DeviceError, InputError, KernelError
 from debugexec.opperf import _results
 from debugexec.opperf._results import Method, Result
@@ -27,7 +27,7 @@ class Setup:
     device: str | None = None
     target: str | None = None
     schedule: str | None = None
-    remote: RemoteSpec | None = None
+    remote: connection.RemoteSpec | None = None
 
 
 @dataclass
@@ -72,11 +72,8 @@ class Suite:
 @connection.reporting_loss()
 def _serve(setup: Setup) -> None:
     """Replies with the conditions, and then with the result or the error of each case that it is sent."""
-    from debugexec._build.build import require_current_tvm
-
     require_current_tvm()
-    from debugexec.opperf import _placement
-    from debugexec.opperf._bench import Bench
+    from debugexec.opperf._bench import Bench, choose_device_and_target
     from debugexec.opperf._modules import lookup
 
     session = None
@@ -84,7 +81,7 @@ def _serve(setup: Setup) -> None:
         progress.beat("connecting", expected_s=None)
         session = connection.connect(setup.remote)
         progress.note_remote()
-    device, target = _placement.choose(setup.device, setup.target, session)
+    device, target = choose_device_and_target(setup.device, setup.target, session)
     bench = Bench(device, setup.method, target=target, schedule=setup.schedule)
     child.reply(bench.conditions)
     for case in iter(child.next_order, None):

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from debugexec._build.foreign_calls import Refusal, reraised_as
+from debugexec._base import reraised_as
+from debugexec._build.foreign import Refusal
 from debugexec._process import progress
 from debugexec._runtime import compat, interrupts
 from debugexec._runtime.program import Program, Recording
 from debugexec._runtime.remote import connection
 from debugexec._runtime.timers import Timer
-from debugexec._types.timing import Samples
+from debugexec._types import Samples
 from debugexec.errors import DeviceError
 from debugexec.opperf._results import Method
 

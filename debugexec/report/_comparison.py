@@ -7,14 +7,10 @@ import numpy as np
 from debugexec._analysis import layers
 from debugexec._analysis.conditions import Use, differences
 from debugexec._analysis.regression import significance
-from debugexec._analysis.regression.evidence import Evidence
-from debugexec._analysis.regression.pairing import Unit
-from debugexec._analysis.regression.significance import Estimate
-from debugexec._base.messages import counted, listing
-from debugexec._base.units import duration
-from debugexec.report._formats.columns import column, time_column
+from debugexec._analysis.regression.evidence import Evidence, Unit
+from debugexec._base import counted, duration, listing
 from debugexec.report._formats.result import Result
-from debugexec.report._formats.sheet import Sheet, Table
+from debugexec.report._formats.sheet import Sheet, Table, column, time_column
 from debugexec.report._html import page
 
 Record = dict[str, Any]
@@ -82,7 +78,7 @@ class Comparison(Result):
     def _whole(self) -> Record:
         return {"name": END_TO_END, "layers": [], **_figures(self._evidence.whole)}
 
-    def _node(self, unit: Unit, estimate: Estimate) -> Record:
+    def _node(self, unit: Unit, estimate: significance.Estimate) -> Record:
         in_a, in_b = [self._evidence.a.nodes[i] for i in unit.a], [self._evidence.b.nodes[i] for i in unit.b]
         return {
             "name": " + ".join(node.name for node in in_b),
@@ -174,7 +170,7 @@ class Comparison(Result):
         ]
 
 
-def _figures(estimate: Estimate) -> Record:
+def _figures(estimate: significance.Estimate) -> Record:
     return {name: value for name, value in estimate._asdict().items() if name != "suspect"}
 
 

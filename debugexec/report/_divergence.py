@@ -8,11 +8,10 @@ from typing import Any
 from debugexec._analysis.layers import main_layer
 from debugexec._analysis.numerics.closeness import Errors
 from debugexec._analysis.numerics.divergence import COMPARED, Divergence, Findings, NodeResult, ranked
-from debugexec._base.messages import counted, listing
+from debugexec._base import counted, listing
 from debugexec._base.records import encode
-from debugexec.report._formats.columns import column, layer_column
 from debugexec.report._formats.result import Result
-from debugexec.report._formats.sheet import Sheet, Table
+from debugexec.report._formats.sheet import Sheet, Table, column, layer_column
 from debugexec.report._html import page
 
 _NO_ERRORS = dict.fromkeys(field.name for field in fields(Errors))

@@ -1,4 +1,4 @@
-"""Tables of operator benchmarks: one result file, or two side by side. docs/reference/opperf.md describes the documents."""
+"""Tables of operator benchmarks: one result file, or two side by side."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -8,12 +8,10 @@ import numpy as np
 
 from debugexec._analysis import statistics
 from debugexec._analysis.conditions import conditions_text
-from debugexec._base import records, units
-from debugexec._base.messages import counted
-from debugexec._types.run import Conditions
-from debugexec.report._formats.columns import column
+from debugexec._base import counted, messages, records
+from debugexec._types import Conditions
 from debugexec.report._formats.result import Result
-from debugexec.report._formats.sheet import Columns, Sheet, Table
+from debugexec.report._formats.sheet import Columns, Sheet, Table, column
 from debugexec.report._html import histograms, page
 
 Record = Mapping[str, Any]
@@ -87,7 +85,7 @@ def _ms(value: float | None) -> str:
     """Three digits even of a call that takes less than a µs."""
     if value and value < 0.1:
         return f"{value:.6f}" if value < 1e-3 else f"{value:.4f}"
-    return "-" if value is None else units.figure(value)
+    return "-" if value is None else messages.figure(value)
 
 
 def _read_notes(result: Record) -> dict[str, bool]:
@@ -120,8 +118,8 @@ def _run(document: Record) -> Sheet:
         "Forward ms": column(results, "avg_time_forward", _ms),
         **({"Backward ms": list(map(_backward, results))} if conditions["backward"] else {}),
         **{name + "*" * (name in unsupported): column(results, f"{name}_time", _ms) for name in needed},
-        "Memory": column(results, "memory_allocated_bytes", units.size),
-        "GFLOP/s": column(results, "gflops_per_s", lambda rate: units.figure(rate) if rate else "-"),
+        "Memory": column(results, "memory_allocated_bytes", messages.size),
+        "GFLOP/s": column(results, "gflops_per_s", lambda rate: messages.figure(rate) if rate else "-"),
         "% peak": column(results, "percent_of_peak", "{:.1f}".format),
         **({"Note": tags} if any(tags) else {}),
     }

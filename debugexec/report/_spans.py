@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from debugexec._analysis import statistics
-from debugexec._base.messages import counted
-from debugexec._types.timing import Span
+from debugexec._base import counted
+from debugexec._types import Span
 from debugexec.report._formats import terminal
-from debugexec.report._formats.columns import column, samples_needed, time_column
-from debugexec.report._formats.sheet import Sheet, Table
+from debugexec.report._formats.sheet import Sheet, Table, column, samples_needed, time_column
 
 Record = dict[str, Any]
 _TIMES = ("total", "min", "max", "mean", "p50", "p90", "p99")

@@ -5,7 +5,7 @@ import numpy as np
 from debugexec._analysis import layers
 from debugexec._base import dtypes
 from debugexec._dump.dump import Dump, contents
-from debugexec._types.nodes import Argument, Node, TensorInfo
+from debugexec._types import Argument, Node, TensorInfo
 from debugexec.report._formats.sheet import Sheet, Table
 from debugexec.report._formats.terminal import WIDTH, render, wrap
 from debugexec.report._text import printable

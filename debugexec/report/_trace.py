@@ -12,11 +12,9 @@ import numpy as np
 from debugexec._analysis import layers
 from debugexec._analysis.conditions import conditions_text
 from debugexec._analysis.profile.summary import Summary
-from debugexec._base import dtypes
-from debugexec._base.messages import counted
+from debugexec._base import counted, dtypes
 from debugexec._dump.layout import LONGEST_US
-from debugexec._types.nodes import Node
-from debugexec._types.timing import Span
+from debugexec._types import Node, Span
 from debugexec.errors import DumpError
 
 MOST_PASSES = 20

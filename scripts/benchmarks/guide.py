@@ -1,4 +1,4 @@
-"""Measures the CPU tips of docs/reference/speed-tips.md, and prints them as a Markdown table. Run it on an idle machine.
+"""Measures the CPU tips of docs/reference/speed-tips.md, as a Markdown table. Run it on an idle machine.
 
 Each figure is a ratio of two builds that take turns on the stock VM, so a slow spell hits both alike.
 """

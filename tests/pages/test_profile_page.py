@@ -12,7 +12,7 @@ from support import pages
 from support.cli import cli
 
 import debugexec
-from debugexec._base.units import duration, figure, size
+from debugexec._base.messages import duration, figure, size
 
 
 @pytest.fixture(scope="module")

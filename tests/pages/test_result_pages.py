@@ -13,7 +13,7 @@ from support.dumps import write_dump
 import debugexec
 from debugexec._analysis.regression.evidence import Evidence, ProcessTimes
 from debugexec._analysis.regression.significance import Criteria
-from debugexec._base.units import duration
+from debugexec._base.messages import duration
 from debugexec.report._comparison import Comparison
 
 

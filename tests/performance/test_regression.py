@@ -8,8 +8,7 @@ import pytest
 from scipy import stats
 
 from debugexec._analysis.regression import significance
-from debugexec._analysis.regression.evidence import Evidence, ProcessTimes
-from debugexec._analysis.regression.pairing import match
+from debugexec._analysis.regression.evidence import Evidence, ProcessTimes, match
 from debugexec._analysis.regression.significance import Criteria
 from debugexec._types.nodes import Node, TensorInfo
 from debugexec._workflows.compare import job as workflow

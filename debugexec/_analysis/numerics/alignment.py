@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from debugexec._analysis import matching
-from debugexec._analysis.matching import Output, layer_names, pair_by_key
 from debugexec._dump.dump import Dump
-from debugexec._types.nodes import Node
+from debugexec._types import Node
 
 
 class Pair(NamedTuple):
-    a: Output
-    b: Output
+    a: matching.Output
+    b: matching.Output
     method: str
 
 
@@ -22,12 +21,12 @@ def align(a: Dump, b: Dump) -> list[Pair]:
     if _same_kernels(a, b):
         methods["kernel order"] = matching.by_order
     methods["model output"] = matching.by_model_output
-    if not (layer_names(a.nodes) and layer_names(b.nodes)):
+    if not (matching.layer_names(a.nodes) and matching.layer_names(b.nodes)):
         methods["node name"] = matching.by_name
     pairs: dict[tuple[int, int], Pair] = {}
     taken: set[tuple[int, int]] = set()
     for method, keyed in methods.items():
-        for left, right in pair_by_key(keyed(a), keyed(b)):
+        for left, right in matching.pair_by_key(keyed(a), keyed(b)):
             if left.key not in pairs and right.key not in taken:
                 pairs[left.key] = Pair(left, right, method)
                 taken.add(right.key)

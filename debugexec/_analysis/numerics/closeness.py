@@ -1,18 +1,14 @@
 """How far one tensor is from another, and how far it may be."""
 
 import math
-import numbers
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from debugexec._base import dtypes
-from debugexec.errors import InputError
+from debugexec._base import Array, checked_number, dtypes
 
-Array = NDArray[Any]
 _CHUNK = 1 << 16
 # Attention masks hold the lowest float32, which float16 models clamp to -10,000 or below.
 MASK, _NARROW_MASK = 1e30, 9e3
@@ -64,8 +60,7 @@ class Tolerance:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if value is not None and not (isinstance(value, numbers.Real) and 0 <= float(value) < math.inf):
-                raise InputError(f"{name} must be a number from 0 up, not {value!r}.")
+            checked_number(name, 0 if value is None else value)
 
     @property
     def is_default(self) -> bool:
@@ -125,7 +120,7 @@ def magnitude(array: Array) -> tuple[float, float]:
     return peak, math.sqrt(squares / max(count, 1))
 
 
-def mismatches(actual: Array, expected: Array, limits: Limits) -> NDArray[np.bool_]:
+def mismatches(actual: Array, expected: Array, limits: Limits) -> Array:
     """Which elements disagree, as a flat array."""
     with np.errstate(all="ignore"):
         pairs = zip(_chunks(actual), _chunks(expected), strict=True)

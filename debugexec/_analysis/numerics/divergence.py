@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from debugexec._analysis.conditions import Difference
 from debugexec._analysis.numerics.closeness import Errors
-from debugexec._types.nodes import Node
+from debugexec._types import Node
 
 Status = Literal["match", "rounding", "inherited", "diverged", "statistics_match", "not_compared"]
 """`rounding` and `inherited` nodes differ in the run, but are right when given the reference's inputs."""

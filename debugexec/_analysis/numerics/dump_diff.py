@@ -10,19 +10,17 @@ from typing import Any
 from debugexec._analysis.conditions import Use, differences
 from debugexec._analysis.layers import node_identity
 from debugexec._analysis.numerics import alignment, closeness
-from debugexec._analysis.numerics.alignment import Pair
-from debugexec._analysis.numerics.closeness import Tolerance
 from debugexec._analysis.numerics.divergence import Divergence, Findings, NodeResult, ranked, severity
-from debugexec._base.messages import counted
+from debugexec._base import counted
 from debugexec._dump.dump import Dump, contents
-from debugexec._types.nodes import Node, TensorStats
+from debugexec._types import Node, TensorStats
 from debugexec.errors import DumpError
 
 # From best to worst. A node is reported by its worst output.
 _STATUS_ORDER = ("match", "statistics_match", "not_compared", "diverged")
 
 
-def compare_dumps(a: Dump, b: Dump, tolerance: Tolerance) -> Findings:
+def compare_dumps(a: Dump, b: Dump, tolerance: closeness.Tolerance) -> Findings:
     pairs = alignment.align(a, b)
     comparer = _Comparer(a, b, pairs, tolerance)
     matched = {index: comparer.node(list(own)) for index, own in groupby(pairs, lambda pair: pair.a.node.index)}
@@ -52,13 +50,13 @@ def _badness(result: NodeResult) -> tuple[Any, ...]:
 
 
 class _Comparer:
-    def __init__(self, a: Dump, b: Dump, pairs: list[Pair], tolerance: Tolerance) -> None:
+    def __init__(self, a: Dump, b: Dump, pairs: list[alignment.Pair], tolerance: closeness.Tolerance) -> None:
         self._a, self._b, self._tolerance = a, b, tolerance
         self._precision_a, self._precision_b = _coarsest_so_far(a), _coarsest_so_far(b)
         self.groups_a = alignment.groups(a, {pair.a.node.index for pair in pairs})
         self.groups_b = alignment.groups(b, {pair.b.node.index for pair in pairs})
 
-    def node(self, pairs: list[Pair]) -> NodeResult:
+    def node(self, pairs: list[alignment.Pair]) -> NodeResult:
         result, pair = max(((self._pair(pair), pair) for pair in pairs), key=lambda item: _badness(item[0]))
         time_a = _time_us(self._a, self.groups_a[pair.a.node.index])
         others = {each.b.node.index for each in pairs}
@@ -73,7 +71,7 @@ class _Comparer:
         }
         return replace(result, tensor=pair.a.info.name or pair.b.info.name, details=details)
 
-    def _pair(self, pair: Pair) -> NodeResult:
+    def _pair(self, pair: alignment.Pair) -> NodeResult:
         node, left, right = pair.a.node, pair.a.info, pair.b.info
         dtype = closeness.coarsest([self._precision_a[node.index], self._precision_b[pair.b.node.index]])
         if math.prod(left.shape) != math.prod(right.shape):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from debugexec._dump.dump import Dump, contents
 from debugexec._dump.reader import DumpSource, as_dump, with_statistics
-from debugexec._types.nodes import Node, TensorStats
+from debugexec._types import Node, TensorStats
 from debugexec.errors import DumpError
 
 

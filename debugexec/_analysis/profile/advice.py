@@ -9,11 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from debugexec._analysis.profile.rows import NodeRow
-from debugexec._analysis.profile.summary import Summary
-from debugexec._base.messages import counted
-from debugexec._base.units import duration, figure
-from debugexec._types.nodes import Node
+from debugexec._analysis.profile.summary import NodeRow, Summary
+from debugexec._base import counted, duration, figure
+from debugexec._types import Node
 
 # Below this, a model's time is call overhead, and no schedule or target changes it.
 _SHORTEST_KERNEL_US = 20

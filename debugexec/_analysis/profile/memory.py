@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
-from debugexec._types.nodes import Argument, Node
+from debugexec._types import Argument, Node
 
 
 def live_bytes(nodes: Sequence[Node], model_outputs: Sequence[Argument]) -> list[int]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from debugexec._analysis.conditions import Use, differences
 from debugexec._dump.dump import Dump, changed, contents
-from debugexec._types.timing import NodeTiming, Timing
+from debugexec._types import NodeTiming, Timing
 from debugexec.errors import DumpError
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from debugexec._analysis import layers, statistics
-from debugexec._analysis.profile.rows import NodeRow
+from debugexec._analysis.profile.summary import NodeRow
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from debugexec._types.nodes import Node
-from debugexec._types.run import Peak
+from debugexec._types import Node, Peak
 
 
 class Roofline(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from debugexec._types.timing import Samples
+from debugexec._types import Samples
 
 Verdict = Literal["slower", "faster", "not slower", "inconclusive"]
 

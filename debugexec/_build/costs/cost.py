@@ -12,8 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from debugexec._base import dtypes
-from debugexec._types.build_info import KernelInfo
-from debugexec._types.nodes import Argument, Node
+from debugexec._types import Argument, KernelInfo, Node
 
 Formula = Any  # JSON of the form above, which a damaged description may not keep to
 Cost = tuple[float | None, int | None]

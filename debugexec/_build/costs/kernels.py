@@ -8,8 +8,8 @@ import tvm
 from debugexec._build.costs import loop_nests
 from debugexec._build.costs.cost import Formula
 from debugexec._build.costs.loop_nests import Nests, buffer_of, is_product_sum, kind_of, loads
-from debugexec._build.foreign_types import Expr, IRModule, PrimFunc, identity
-from debugexec._types.build_info import KernelInfo
+from debugexec._build.foreign import Expr, IRModule, PrimFunc, identity
+from debugexec._types import KernelInfo
 
 _ARITHMETIC = {"Add": "+", "Sub": "-", "Mul": "*", "Min": "min", "Max": "max"}
 _ARITHMETIC |= {"Div": "//", "FloorDiv": "//", "Mod": "%", "FloorMod": "%"}

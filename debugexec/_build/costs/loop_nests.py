@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from debugexec._build.foreign_types import Buffer, Expr, PrimFunc, Stmt, Var, identity
+from debugexec._build.foreign import Buffer, Expr, PrimFunc, Stmt, Var, identity
 
 REDUCTION_AXIS = 2
 _SERIAL, _PARALLEL, _THREAD_BINDING = 0, 1, 4

@@ -12,9 +12,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from debugexec._base.messages import cause
-from debugexec._build.foreign_calls import require, reraised_as
-from debugexec._build.foreign_types import (
+from debugexec._base import cause, reraised_as
+from debugexec._build.foreign import (
     Expr,
     GraphProto,
     IRModule,
@@ -22,10 +21,11 @@ from debugexec._build.foreign_types import (
     NodeProto,
     SourceModel,
     ValueInfoProto,
+    require,
 )
 from debugexec._build.importers.source import Imported, Layer, hook_missing, unsupported
 from debugexec._build.shapes import Shape, bind_symbols, substitute
-from debugexec._types.build_info import file_sha256
+from debugexec._types import file_sha256
 from debugexec.errors import InputError
 
 # How protobuf encodes the key under which a tensor names its file.

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from tvm import relax
 
-from debugexec._build.foreign_types import IRModule
+from debugexec._build.foreign import IRModule
 from debugexec._build.importers.source import Imported
 from debugexec._build.shapes import Shape, bind_symbols, substitute
 from debugexec._build.signature import declared_shape, entry_functions

@@ -11,8 +11,8 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from debugexec._build.foreign_calls import require, reraised_as
-from debugexec._build.foreign_types import ExportedProgram, Expr, FxNode, SourceModel
+from debugexec._base import reraised_as
+from debugexec._build.foreign import ExportedProgram, Expr, FxNode, SourceModel, require
 from debugexec._build.importers.source import Imported, Layer, hook_missing, unsupported
 from debugexec._build.shapes import Shape
 from debugexec._process import logs

@@ -9,18 +9,12 @@ from typing import NamedTuple, Union
 import tvm
 from tvm import relax
 
-from debugexec._build.foreign_types import Expr, IRModule, RelaxFunction, RelaxType, Var, VarBinding, identity
+from debugexec._build.foreign import Expr, IRModule, RelaxFunction, RelaxType, Var, VarBinding, identity
 from debugexec._build.signature import relax_functions
 
 IF = "<if>"
-_CALLS_FIRST_ARGUMENT = {
-    "relax.call_tir",
-    "relax.call_tir_inplace",
-    "relax.call_tir_with_grad",
-    "relax.call_dps_packed",
-    "relax.call_pure_packed",
-    "relax.call_inplace_packed",
-}
+_CALL_KINDS = ("tir", "tir_inplace", "tir_with_grad", "dps_packed", "pure_packed", "inplace_packed")
+_CALLS_FIRST_ARGUMENT = {f"relax.call_{kind}" for kind in _CALL_KINDS}
 
 
 @dataclass(eq=False)
@@ -135,11 +129,7 @@ class _Reader:
 
     def _bound(self, expr: Expr, variable: Var) -> Value:
         if isinstance(expr, relax.If):
-            args = (
-                self._operand(expr.cond),
-                self._sequence(expr.true_branch),
-                self._sequence(expr.false_branch),
-            )
+            args = (self._operand(expr.cond), self._sequence(expr.true_branch), self._sequence(expr.false_branch))
             return self._add(IF, args, variable)[1]
         if not isinstance(expr, relax.Call):
             return self._operand(expr)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tvm import relax
 
-from debugexec._build.foreign_types import Expr, IRModule, RelaxType, Var, identity
+from debugexec._build.foreign import Expr, IRModule, RelaxType, Var, identity
 from debugexec._build.importers.source import Imported, Layer
 from debugexec._build.names import align
 from debugexec._build.names.dataflow import Flow, Output, Value, is_group, leaves, read_flows

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 import tvm
 from tvm import relax
 
-from debugexec._base.messages import cause, counted
-from debugexec._build.foreign_types import Expr, IRModule, PassInfo, RelaxFunction
+from debugexec._base import cause, counted
+from debugexec._build.foreign import Expr, IRModule, PassInfo, RelaxFunction
 from debugexec._build.importers.source import Imported
 from debugexec._build.names import align, origins
 from debugexec._build.names.dataflow import Flow, Step, callee_name, read_flows
 from debugexec._build.signature import relax_functions
 from debugexec._runtime.relax.sites import flatten
-from debugexec._types.build_info import Site
+from debugexec._types import Site
 
 _FUSES = {"FuseOps", "FuseOpsByPattern"}
 _DROPS_NAMES = "CallTIRRewrite"

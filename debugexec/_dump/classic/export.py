@@ -16,8 +16,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from debugexec._base import dtypes
-from debugexec._base.messages import listing, warn
+from debugexec._base import dtypes, listing, reraised_as, warn
 from debugexec._dump import folder as files
 from debugexec._dump.classic import naming, params
 from debugexec._dump.classic.naming import GRAPH, TENSORS, TRACE
@@ -53,7 +52,12 @@ def write(run: ClassicRun, folder: Path, *, just_written: bool = False) -> str:
     timing = contents(run.dump).timing
     trace = {**_trace(run), "otherData": {**about, "timing": timing and timing.mode}}
     drafts = {name: folder / f".debugexec-draft{name}" for name in (TRACE, GRAPH, TENSORS)}
-    try:
+    with reraised_as(
+        DumpError,
+        f"Cannot write the classic files in {folder}: ",
+        ". Free some space, or choose another folder.",
+        OSError,
+    ):
         folder.mkdir(parents=True, exist_ok=True)
         with _locked(folder):
             if foreign := _inspect(folder)[1]:
@@ -75,10 +79,6 @@ def write(run: ClassicRun, folder: Path, *, just_written: bool = False) -> str:
             finally:
                 for draft in drafts.values():
                     draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise DumpError(
-            f"Cannot write the classic files in {folder}: {error.strerror}. Free some space, or choose another folder."
-        ) from None
     return export
 
 

@@ -1,16 +1,21 @@
-"""Classic graph JSON, checked so that nothing later can index out of it."""
+"""Classic graph JSON, checked so that nothing later can index out of it, and put in a dump's terms."""
 
+import collections
 import math
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from debugexec._base import dtypes
+from debugexec._base import dtypes, reraised_as
 from debugexec._dump.layout import MAX_DIMENSIONS
+from debugexec._types import Argument, Node, TensorInfo
 from debugexec.errors import InputError
 
 NOP = "__nop"
 COPY = "__copy"
 MAX_TENSOR_BYTES = 1 << 42
+_RELAY_WEIGHT = re.compile(r"p[0-9]+")
 
 
 @dataclass(frozen=True)
@@ -44,10 +49,8 @@ class ClassicGraph:
 
 
 def parse_graph(document: dict[str, Any], what: str = "The graph JSON") -> ClassicGraph:
-    try:
+    with reraised_as(InputError, f"{what} is not a usable graph: ", ". Export it again from the build.", ValueError):
         return _parse(document)
-    except ValueError as error:
-        raise InputError(f"{what} is not a usable graph: {error}. Export it again from the build.") from None
 
 
 def _field(holder: Any, key: str, kind: type, where: str) -> Any:
@@ -141,3 +144,44 @@ def _parse(document: dict[str, Any]) -> ClassicGraph:
         raise ValueError("arg_nodes does not list exactly the 'null' nodes")
     heads = tuple(entry(head, "'heads'") for head in _field(document, "heads", list, "it"))
     return ClassicGraph(tuple(nodes), input_nodes, heads, document)
+
+
+def is_relay_weight(name: str) -> bool:
+    """Graph JSON does not mark weights, but relay.build names them p0, p1 and so on."""
+    return bool(_RELAY_WEIGHT.fullmatch(name))
+
+
+def input_sources(graph: ClassicGraph, weights: Sequence[bool]) -> dict[int, Argument]:
+    """By node index, each input's role and its name, made unique."""
+    seen: collections.Counter[str] = collections.Counter()
+    sources = {}
+    for index, is_weight in zip(graph.input_nodes, weights, strict=True):
+        name = graph.nodes[index].name
+        seen[name] += 1
+        label = name if seen[name] == 1 else f"{name}#{seen[name]}"
+        sources[index] = Argument("weight" if is_weight else "input", name=label)
+    return sources
+
+
+def source_of(entry: Entry, inputs: Mapping[int, Argument], flatten: bool = False) -> Argument:
+    shape = _seen_shape(entry, flatten)
+    if given := inputs.get(entry.node):
+        return Argument(given.role, shape, entry.dtype, name=given.name)
+    return Argument("node", shape, entry.dtype, entry.node, entry.output)
+
+
+def describe_nodes(graph: ClassicGraph, inputs: Mapping[int, Argument]) -> list[Node]:
+    """The operator nodes, in order."""
+    nodes = []
+    for index, node in enumerate(graph.nodes):
+        if node.kernel:
+            args = [source_of(entry, inputs, node.flatten) for entry in node.inputs]
+            args += [Argument("output", _seen_shape(entry, node.flatten), entry.dtype) for entry in node.outputs]
+            outputs = tuple(TensorInfo(entry.shape, entry.dtype) for entry in node.outputs)
+            shared = bool(node.outputs) and any(entry.storage == node.outputs[0].storage for entry in node.inputs)
+            nodes.append(Node(index, node.name, node.kernel, args=tuple(args), outputs=outputs, in_place=int(shared)))
+    return nodes
+
+
+def _seen_shape(entry: Entry, flatten: bool) -> tuple[int, ...]:
+    return (math.prod(entry.shape),) if flatten else entry.shape

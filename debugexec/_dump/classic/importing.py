@@ -9,19 +9,22 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from debugexec._base import dtypes
-from debugexec._base.json_text import parse_document
+from debugexec._base import Array, dtypes, parse_document
 from debugexec._dump import folder as files
-from debugexec._dump.classic import graph_nodes, naming, params
-from debugexec._dump.classic.graph import ClassicGraph, parse_graph
+from debugexec._dump.classic import naming, params
+from debugexec._dump.classic.graph import (
+    ClassicGraph,
+    describe_nodes,
+    input_sources,
+    is_relay_weight,
+    parse_graph,
+    source_of,
+)
 from debugexec._dump.classic.naming import GRAPH, TENSORS, TRACE
 from debugexec._dump.dump import Dump
 from debugexec._dump.layout import LONGEST_US
-from debugexec._types.nodes import TensorInfo
-from debugexec._types.run import Conditions, Failure, Run
-from debugexec._types.timing import NodeTiming, Timing, TimingMode
+from debugexec._types import Conditions, Failure, NodeTiming, Run, TensorInfo, Timing, TimingMode
 from debugexec.errors import DumpError, InputError
 
 NO_END_TO_END = "not recorded in a classic dump"
@@ -58,11 +61,11 @@ def read_classic(folder: Path) -> Dump:
             return TensorInfo(entry.shape, entry.dtype, name)
         return _StoredTensor(entry.shape, entry.dtype, name, file=TENSORS, offset=param.offset)
 
-    weights = [graph_nodes.is_relay_weight(graph.nodes[index].name) for index in graph.input_nodes]
-    given = graph_nodes.input_sources(graph, weights)
+    weights = [is_relay_weight(graph.nodes[index].name) for index in graph.input_nodes]
+    given = input_sources(graph, weights)
     nodes = [
         replace(node, outputs=tuple(info_at(node.index, output) for output in range(len(node.outputs))))
-        for node in graph_nodes.describe_nodes(graph, given)
+        for node in describe_nodes(graph, given)
     ]
     # The count of calls behind each time is not recorded.
     timed = {node.index: NodeTiming(0, np.array([times_us[node.index]])) for node in nodes if node.index in times_us}
@@ -78,7 +81,7 @@ def read_classic(folder: Path) -> Dump:
         timed=bool(timed),
         inputs=tuple(info_at(index, 0, arg.name) for index, arg in given.items() if arg.role == "input"),
         weights=tuple(info_at(index, 0, arg.name) for index, arg in given.items() if arg.role == "weight"),
-        outputs=tuple(graph_nodes.source_of(head, given) for head in graph.heads),
+        outputs=tuple(source_of(head, given) for head in graph.heads),
         failure=None if ran else Failure("The folder has a graph, but no tensors or times: run() did not finish."),
     )
     timing = Timing(mode, None, timed, end_to_end_method=NO_END_TO_END) if timed else None
@@ -183,7 +186,7 @@ def _identity(folder: Path) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-def _load_tensor(folder: Path, identity: tuple[int, int] | None, info: TensorInfo) -> NDArray[Any]:
+def _load_tensor(folder: Path, identity: tuple[int, int] | None, info: TensorInfo) -> Array:
     assert isinstance(info, _StoredTensor)
     path = files.file_inside(folder, TENSORS)
     with files.reading(path), path.open("rb") as file:

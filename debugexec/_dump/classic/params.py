@@ -5,12 +5,11 @@ import math
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
-from numpy.typing import NDArray
 
-from debugexec._base import dtypes
+from debugexec._base import Array, dtypes
 from debugexec._dump import layout
 
 LIST_MAGIC = 0xF7E58D4F05049CB7
@@ -107,7 +106,7 @@ def _dtype_name(code: int, bits: int, lanes: int, classic_float8: bool) -> str:
     return dtype
 
 
-def read_values(file: BinaryIO, param: Param) -> NDArray[Any]:
+def read_values(file: BinaryIO, param: Param) -> Array:
     raw = np.empty(dtypes.device_bytes(param.shape, param.dtype), np.uint8)
     file.seek(param.offset)
     if file.readinto(raw) != raw.size:  # type: ignore[attr-defined]

@@ -6,16 +6,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from numpy.typing import NDArray
-
-from debugexec._base import dtypes
-from debugexec._dump.classic import graph_nodes, naming, params
-from debugexec._dump.classic.graph import ClassicGraph, parse_graph
+from debugexec._base import Array, dtypes
+from debugexec._dump.classic import naming, params
+from debugexec._dump.classic.graph import ClassicGraph, input_sources, is_relay_weight, parse_graph
 from debugexec._dump.dump import Dump, contents
-from debugexec._types.nodes import Argument, Node, TensorInfo
+from debugexec._types import Argument, Node, TensorInfo
 from debugexec.errors import DumpError, InputError
 
-WeightReader = Callable[[int], NDArray[Any]]
+WeightReader = Callable[[int], Array]
 """From a node's index to its values, for the weights that a dump leaves out."""
 
 
@@ -23,7 +21,7 @@ WeightReader = Callable[[int], NDArray[Any]]
 class ClassicTensor:
     key: str
     info: TensorInfo
-    read: Callable[[], NDArray[Any]]
+    read: Callable[[], Array]
 
 
 class ClassicRun:
@@ -67,7 +65,7 @@ def _stored_inputs(dump: Dump) -> dict[str | None, TensorInfo]:
 
 def _sources_in(graph: ClassicGraph, dump: Dump) -> list[Node | TensorInfo]:
     stored = _stored_inputs(dump)
-    given = graph_nodes.input_sources(graph, [False] * len(graph.input_nodes))
+    given = input_sources(graph, [False] * len(graph.input_nodes))
     ran = {node.index: node for node in dump.nodes}
 
     def source(index: int) -> Node | TensorInfo:
@@ -100,7 +98,7 @@ def _sources_of(dump: Dump) -> list[Node | TensorInfo]:
 
 
 def _weight_number(name: str | None) -> int:
-    return int(name[1:19]) if name and graph_nodes.is_relay_weight(name) else -1
+    return int(name[1:19]) if name and is_relay_weight(name) else -1
 
 
 def classic_type(info: TensorInfo) -> tuple[tuple[int, ...], str]:

@@ -5,19 +5,16 @@ import hashlib
 import json
 import math
 import os
-import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from debugexec._base import records
-from debugexec._base.messages import cause, warn
+from debugexec._base import cause, records, replace_file, warn
 from debugexec._measure.peak import cpu, microkernels
-from debugexec._measure.peak.cpu import Processor
 from debugexec._process import progress
 from debugexec._process.supervisor import supervise
 from debugexec._runtime import compat, devices
-from debugexec._types.run import Bandwidth, Peak
+from debugexec._types import Bandwidth, Peak
 
 VARIABLE = "DEBUGEXEC_PEAK"
 _KERNELS_VERSION = 1
@@ -61,7 +58,7 @@ def device_peak(device: compat.Device, target: str | None = None) -> Peak | None
 
 
 def _measure_and_keep(
-    device: compat.Device, processor: Processor, threads: int, key: str, earlier: _Kept | None
+    device: compat.Device, processor: cpu.Processor, threads: int, key: str, earlier: _Kept | None
 ) -> _Kept | None:
     progress.beat("measuring the device's peak", expected_s=None)
     try:
@@ -76,11 +73,14 @@ def _measure_and_keep(
             warn(f"The device's peak could not be measured ({cause(error)}). {VARIABLE}=off skips it.")
         return earlier
     kept = _Kept(key, _best_of(peak, earlier.peak) if earlier else peak, quiet, time.time())
-    _write(_path(key), kept)
+    if path := _path(key):
+        with contextlib.suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            replace_file(path, json.dumps(records.encode(kept), indent=1).encode())
     return kept
 
 
-def _measure_here(processor: Processor, threads: int) -> tuple[Peak, bool]:
+def _measure_here(processor: cpu.Processor, threads: int) -> tuple[Peak, bool]:
     return microkernels.measure(devices.choose("cpu"), processor, threads)
 
 
@@ -93,7 +93,7 @@ def _best_of(new: Peak, old: Peak) -> Peak:
     return Peak(max(new.gflops, old.gflops), levels, new.method)
 
 
-def _key(processor: Processor, device: str, threads: int) -> str:
+def _key(processor: cpu.Processor, device: str, threads: int) -> str:
     flags = hashlib.sha256(" ".join(sorted(processor.flags)).encode()).hexdigest()[:8]
     return f"{processor.name}, {processor.cores} cores, flags {flags}, {device}, {threads} threads, v{_KERNELS_VERSION}"
 
@@ -114,14 +114,3 @@ def _read(path: Path | None, key: str) -> _Kept | None:
         return None
     rates = [kept.peak.gflops, *(level.gb_per_s for level in kept.peak.bandwidths)]
     return kept if kept.key == key and len(rates) > 1 and all(0 < rate < math.inf for rate in rates) else None
-
-
-def _write(path: Path | None, kept: _Kept) -> None:
-    if path is None:
-        return
-    with contextlib.suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".draft-", dir=path.parent) as folder:
-            draft = Path(folder, path.name)
-            draft.write_text(json.dumps(records.encode(kept), indent=1))
-            draft.replace(path)

@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 
 from debugexec._process import logs
-from debugexec._runtime import compat
-from debugexec._runtime.remote import uploads
+from debugexec._runtime import compat, library
 from debugexec._runtime.remote.connection import RpcSession
 
 _CPUINFO_BYTES = 1 << 20
@@ -127,5 +126,5 @@ def load_kernels(functions: str, target: dict[str, Any], device: compat.Device) 
     if not compat.is_remote(device):
         return module
     gc.collect()  # TVM's parser leaves its callers' frames in a cycle, which would hold the session open
-    with uploads.as_file(module) as path:
-        return uploads.upload(path, uploads.session_of(device))
+    with library.as_file(module) as path:
+        return library.upload(path, library.session_of(device))

@@ -8,10 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from debugexec._measure.peak import cpu
-from debugexec._measure.peak.cpu import Processor
 from debugexec._process import progress
 from debugexec._runtime import compat
-from debugexec._types.run import Bandwidth, Peak
+from debugexec._types import Bandwidth, Peak
 
 # Short samples, so that some fall between another program's time slices, and yet long beside waking a thread.
 _SAMPLE_S = 5e-4
@@ -32,7 +31,7 @@ class Vectors(NamedTuple):
     features: tuple[str, ...] = ()
 
 
-def vectors_of(processor: Processor) -> Vectors:
+def vectors_of(processor: cpu.Processor) -> Vectors:
     """Only what the processor says it has, as one instruction more is a SIGILL."""
     flags = processor.flags
     x86 = tuple(name for name in ("avx", "avx2", "fma", "avx512f") if name in flags)
@@ -47,7 +46,7 @@ def vectors_of(processor: Processor) -> Vectors:
     return Vectors("128-bit", 4, 12)
 
 
-def target_of(processor: Processor) -> dict[str, Any]:
+def target_of(processor: cpu.Processor) -> dict[str, Any]:
     config = cpu.bare_target(processor.triple or cpu.host_triple())
     features = vectors_of(processor).features
     return config | {"mattr": [f"+{name}" for name in features]} if features else config
@@ -138,7 +137,7 @@ class _Probe:
         return max(self.rates)
 
 
-def working_sets(processor: Processor) -> list[int]:
+def working_sets(processor: cpu.Processor) -> list[int]:
     """Doubling, and at last in fours, up to four times the last cache."""
     largest = min(max(4 * processor.cache_bytes, _LARGEST_BYTES[0]), _LARGEST_BYTES[1])
     sizes = [_SMALLEST_BYTES]
@@ -147,7 +146,7 @@ def working_sets(processor: Processor) -> list[int]:
     return sizes
 
 
-def measure(device: compat.Device, processor: Processor, threads: int) -> tuple[Peak, bool]:
+def measure(device: compat.Device, processor: cpu.Processor, threads: int) -> tuple[Peak, bool]:
     """The peak, and whether the device seemed to be otherwise idle."""
     vectors, sizes = vectors_of(processor), working_sets(processor)
     progress.beat("measuring the device's peak", expected_s=None)

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 
 from debugexec._dump.classic.graph import NOP, ClassicGraph
 from debugexec._runtime import compat, timers
-from debugexec._runtime.compat import Device, Function, Module, Tensor
 from debugexec._runtime.graph.program import GraphProgram
 from debugexec._runtime.program import Call
-from debugexec._types.nodes import Node
+from debugexec._types import Node
 from debugexec.errors import InputError
 
 
@@ -17,7 +16,7 @@ class DebugModuleProgram(GraphProgram):
 
     hides_kernels = True
 
-    def __init__(self, graph: ClassicGraph, module: Module, devices: Sequence[Device]) -> None:
+    def __init__(self, graph: ClassicGraph, module: compat.Module, devices: Sequence[compat.Device]) -> None:
         names = [graph.nodes[index].name for index in graph.input_nodes]
         counts = module["get_num_inputs"](), module["get_num_outputs"]()
         if counts != (len(names), len(graph.heads)) or min(map(module["get_input_index"], names), default=0) < 0:
@@ -26,7 +25,7 @@ class DebugModuleProgram(GraphProgram):
         self._execute, self._node_output = module["execute_node"], module["get_node_output"]
         self._first = next((i for i, node in enumerate(graph.nodes) if node.kernel not in (None, NOP)), None)
 
-    def _find_kernels(self) -> dict[str, Function | None]:
+    def _find_kernels(self) -> dict[str, compat.Function | None]:
         return {}
 
     def _call(self, described: Node) -> Call:
@@ -37,14 +36,14 @@ class DebugModuleProgram(GraphProgram):
         rewind, execute = (compat.bind(self._execute, (index,)) for index in (0, described.index))
         return Call(described, lambda: (rewind(), execute()), ())
 
-    def _outputs_of(self, node: Node) -> list[Tensor]:
+    def _outputs_of(self, node: Node) -> list[compat.Tensor]:
         self._execute(node.index)
         return [
             compat.view(self._node_output(node.index, entry.output), entry.shape, entry.dtype)
             for entry in self.graph.nodes[node.index].outputs
         ]
 
-    def _model_outputs(self) -> list[Tensor]:
+    def _model_outputs(self) -> list[compat.Tensor]:
         return self.executor_outputs()
 
     def timer(self, call: Call) -> timers.Timer | None:

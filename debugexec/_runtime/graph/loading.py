@@ -1,16 +1,13 @@
 """A classic graph and its kernels as a program, with whatever weights came with them."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-from debugexec._base.json_text import parse_document
-from debugexec._base.paths import as_path
+from debugexec._base import as_path, parse_document
 from debugexec._dump.classic.graph import ClassicGraph, parse_graph
 from debugexec._runtime import compat
 from debugexec._runtime.compat import Device, Library, Module, Tensor
-from debugexec._runtime.graph import stock_executor
 from debugexec._runtime.graph.debug_module import DebugModuleProgram
-from debugexec._runtime.graph.program import GraphProgram
+from debugexec._runtime.graph.program import GraphProgram, make_executor
 from debugexec._runtime.program import Program
 from debugexec.errors import InputError
 
@@ -32,11 +29,12 @@ def load_graph_program(graph: ClassicGraph | None, lib: Library, module: Module,
     if remote and weights is None and graph == embedded and _has(module, "default"):
         # The weights cannot be fetched from a remote library, but its own executor comes with them.
         return _with_weights_in_place(GraphProgram(graph, module, devices, module["default"](*devices)))
-    program = GraphProgram(graph, module, devices, stock_executor.create(graph, module, devices) if remote else None)
+    program = GraphProgram(graph, module, devices, make_executor(graph, module, devices) if remote else None)
     if weights:
         _set_weights(program, weights)
     if source := getattr(lib, "ir_mod", None):
-        program.source_parameters = frozenset(_parameter_names(source))
+        mains = (function for name, function in source.functions.items() if name.name_hint == "main")
+        program.source_parameters = frozenset(str(each.name_hint) for main in mains for each in main.params)
     return program
 
 
@@ -65,11 +63,6 @@ def _set_weights(program: GraphProgram, weights: Mapping[str, Tensor]) -> None:
         program.inputs.mark_as_weight(position, spec.name in weights)
         if spec.name in weights:
             program.inputs.set({position: weights[spec.name]})
-
-
-def _parameter_names(source: Any) -> list[str]:
-    mains = (function for name, function in source.functions.items() if name.name_hint == "main")
-    return [str(parameter.name_hint) for main in mains for parameter in main.params]
 
 
 def _from_executor(graph: ClassicGraph, module: Module, devices: Sequence[Device]) -> Program:

@@ -1,21 +1,28 @@
 """Classic graph JSON with a kernel library: the calls are read from the JSON."""
 
+import json
 import math
 import time
 import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from debugexec._base.messages import cause, listing, suggestion
-from debugexec._dump.classic.graph import COPY, NOP, ClassicGraph, Entry
-from debugexec._dump.classic.graph_nodes import describe_nodes, input_sources, is_relay_weight, source_of
+from debugexec._base import cause, listing, reraised_as, suggestion, warn
+from debugexec._dump.classic.graph import (
+    COPY,
+    NOP,
+    ClassicGraph,
+    Entry,
+    describe_nodes,
+    input_sources,
+    is_relay_weight,
+    source_of,
+)
 from debugexec._runtime import compat, interrupts, tensors, timers
 from debugexec._runtime.compat import Device, Function, Module, Tensor
-from debugexec._runtime.graph import stock_executor
 from debugexec._runtime.inputs import Inputs
 from debugexec._runtime.program import Call, Observer, Program, Recording, WholeModel, run_call
-from debugexec._types.build_info import InputSpec
-from debugexec._types.nodes import Argument, Node
+from debugexec._types import InputSpec, Node
 from debugexec.errors import DeviceError, InputError
 
 _LONG_CALL_US = 2000
@@ -67,7 +74,7 @@ class GraphProgram(Program):
     def executor(self) -> Module | None:
         if self._executor is None and compat.GRAPH_EXECUTOR and not self.is_remote:
             storages = {entry.storage: self._storage(entry) for node in self.graph.nodes for entry in node.outputs}
-            self._executor = stock_executor.create(self.graph, self.module, self.devices, storages)
+            self._executor = make_executor(self.graph, self.module, self.devices, storages)
         for position in self._unshared_inputs:
             self._executor["set_input"](position, self.tensor(self._input_entries[position]))
         return self._executor
@@ -81,11 +88,7 @@ class GraphProgram(Program):
                 "Use the graph and the library from the same build."
             )
         local_copy = compat.COPY_FUNCTION and not self.is_remote
-        return {
-            **found,
-            NOP: None,
-            COPY: compat.global_function(compat.COPY_FUNCTION) if local_copy else _copy,
-        }
+        return {**found, NOP: None, COPY: compat.global_function(compat.COPY_FUNCTION) if local_copy else _copy}
 
     def _device_for(self, entry: Entry) -> Device:
         matching = (d for d in self.devices if compat.device_kind(d) == entry.device_type)
@@ -94,10 +97,8 @@ class GraphProgram(Program):
     def _storage(self, entry: Entry) -> Tensor:
         if entry.storage not in self._storages:
             nbytes = self._storage_bytes[entry.storage]
-            try:
+            with reraised_as(DeviceError, f"Cannot allocate {nbytes:,} bytes for the graph: "):
                 self._storages[entry.storage] = compat.empty([nbytes], "uint8", self._device_for(entry))
-            except Exception as error:
-                raise DeviceError(f"Cannot allocate {nbytes:,} bytes for the graph: {cause(error)}") from None
         return self._storages[entry.storage]
 
     def tensor(self, entry: Entry, flatten: bool = False) -> Tensor:
@@ -108,11 +109,8 @@ class GraphProgram(Program):
             self._views[key] = compat.view(self._storage(entry), shape, entry.dtype)
         return self._views[key]
 
-    def _input_sources(self) -> dict[int, Argument]:
-        return input_sources(self.graph, [spec.is_weight for spec in self.inputs.specs])
-
     def planned_nodes(self) -> list[Node]:
-        return describe_nodes(self.graph, self._input_sources())
+        return describe_nodes(self.graph, input_sources(self.graph, [spec.is_weight for spec in self.inputs.specs]))
 
     def _call(self, described: Node) -> Call:
         node = self.graph.nodes[described.index]
@@ -146,7 +144,7 @@ class GraphProgram(Program):
         finally:
             tensors.restore(originals)
         self._walk_us = sum(call.first_run_us for call in calls)
-        given = self._input_sources()
+        given = input_sources(self.graph, [spec.is_weight for spec in self.inputs.specs])
         sources = tuple(source_of(head, given) for head in self.graph.heads)
         return Recording([call.node for call in calls], lambda: calls, outputs, sources, originals)
 
@@ -242,3 +240,20 @@ class GraphProgram(Program):
 
 def _copy(source: Tensor, destination: Tensor) -> None:
     source.copyto(destination)
+
+
+def make_executor(
+    graph: ClassicGraph, module: Module, devices: Sequence[Device], storages: Mapping[int, Tensor] | None = None
+) -> Module | None:
+    """On a local device it can use `storages`, by storage id, and then allocates nothing. None where there is none."""
+    make = compat.GRAPH_EXECUTOR and compat.function_on(devices[0], compat.GRAPH_EXECUTOR)
+    if not make:
+        return None
+    # The hook is meant for weights linked into the library, but it is asked about every storage.
+    lookup = [] if storages is None else [lambda _module, storage, *_: storages[storage]]
+    places = [n for d in devices for n in (compat.device_kind(d), compat.device_index(d))]
+    try:
+        return make(json.dumps(graph.document, ensure_ascii=False), module, *lookup, *places)
+    except Exception as error:
+        warn(f"TVM's graph executor refuses this graph ({cause(error)}), so it gives no end-to-end time.")
+        return None

@@ -4,8 +4,8 @@ import ast
 import re
 from dataclasses import dataclass
 
-from debugexec._base.dtypes import canonical
-from debugexec._types.build_info import InputSpec
+from debugexec._base import canonical
+from debugexec._types import InputSpec
 
 _FUNCTION = re.compile(r"^@(.+):$", re.MULTILINE)
 _TUPLE = re.compile(r"vm\.builtin\.make_tuple +in: (.*?) *dst: (%\d+)")

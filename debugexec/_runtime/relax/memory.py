@@ -7,7 +7,7 @@ from typing import NamedTuple
 from debugexec._base import dtypes
 from debugexec._runtime import compat
 from debugexec._runtime.compat import Device, Tensor, Value
-from debugexec._types.nodes import Argument, Role
+from debugexec._types import Argument, Role
 
 
 class Origin(NamedTuple):

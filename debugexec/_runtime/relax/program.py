@@ -4,8 +4,7 @@ import functools
 import re
 import traceback
 
-from debugexec._base import dtypes
-from debugexec._base.messages import cause, listing, suggestion
+from debugexec._base import cause, dtypes, listing, suggestion
 from debugexec._runtime import compat, interrupts, library, tensors, timers
 from debugexec._runtime.compat import Device, Function, Module, Tensor, Value
 from debugexec._runtime.inputs import Inputs
@@ -15,8 +14,7 @@ from debugexec._runtime.relax.listing import Listing
 from debugexec._runtime.relax.sites import SiteCursor
 from debugexec._runtime.relax.walk import RelaxWalk
 from debugexec._runtime.remote import connection
-from debugexec._types import build_info
-from debugexec._types.build_info import BuildInfo, InputSpec
+from debugexec._types import BuildInfo, InputSpec, build_info
 from debugexec.errors import DebugExecError, DeviceError, InputError, KernelError
 
 

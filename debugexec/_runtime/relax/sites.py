@@ -1,11 +1,9 @@
 """Following a live run through the statements that `build` described."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from debugexec._types.build_info import BuildInfo, Site
+from debugexec._types import BuildInfo, Site
 
 
 @dataclass

@@ -14,8 +14,7 @@ from debugexec._runtime.program import Call, Observer, Recording
 from debugexec._runtime.relax import vm_layout
 from debugexec._runtime.relax.memory import MemoryMap, Origin, rebuild
 from debugexec._runtime.relax.sites import SiteCursor
-from debugexec._types.build_info import Site
-from debugexec._types.nodes import Node, Role
+from debugexec._types import Node, Role, Site
 
 _BUILTINS = """alloc_shape_heap alloc_storage alloc_tensor check_func_info check_prim_value_info check_shape_info
     check_string_info check_tensor_info check_tuple_info copy debug_print ensure_zero_offset invoke_closure

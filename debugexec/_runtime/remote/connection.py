@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from debugexec._base.messages import cause, listing, suggestion
-from debugexec._types.nodes import Node
+from debugexec._base import cause, listing, suggestion
+from debugexec._types import Node
 from debugexec.errors import DebugExecError, DeviceError, InputError
 
 DEFAULT_DEADLINE_S = 15.0

@@ -12,15 +12,14 @@ from collections.abc import Sequence
 
 from debugexec._runtime import compat, tensors, timers
 from debugexec._runtime.compat import Device, Function, Module, Tensor, Value
+from debugexec._runtime.library import session_of
 from debugexec._runtime.program import Call, Observer, Recording, WholeModel
 from debugexec._runtime.relax import vm_layout
 from debugexec._runtime.relax.listing import Listing
 from debugexec._runtime.relax.program import RelaxProgram, read_listing
 from debugexec._runtime.relax.walk import RelaxWalk, is_vm_function
 from debugexec._runtime.remote import connection
-from debugexec._runtime.remote.connection import RpcSession
-from debugexec._runtime.remote.uploads import session_of
-from debugexec._types.build_info import BuildInfo
+from debugexec._types import BuildInfo
 from debugexec.errors import InputError
 
 _READ_BY_THE_VM = ("vm.builtin.read_if_cond", "vm.builtin.tensor_to_shape")
@@ -154,7 +153,7 @@ def _is_on_host(value: Value) -> bool:
     return compat.is_tensor(value) and not compat.is_remote(value.device)
 
 
-def _sent(value: Value, session: RpcSession) -> Value:
+def _sent(value: Value, session: connection.RpcSession) -> Value:
     if isinstance(value, compat.Shape):
         return session.get_function(compat.SHAPE_CONSTRUCTOR)(*map(int, value))
     if _is_on_host(value):
@@ -162,7 +161,7 @@ def _sent(value: Value, session: RpcSession) -> Value:
     return str(value) if isinstance(value, str) else value
 
 
-def _call_remotely(function: Function, session: RpcSession, *args: Value) -> Value:
+def _call_remotely(function: Function, session: connection.RpcSession, *args: Value) -> Value:
     """The VM keeps its heap of symbolic dimensions on the host, where shape functions must find and leave it."""
     sent = [_sent(value, session) for value in args]
     result = function(*sent)
@@ -177,5 +176,5 @@ def _on_a_copy(function: Function, value: Value) -> Value:
     return function(tensors.duplicate(value) if compat.is_tensor(value) else value)
 
 
-def _to_device(session: RpcSession, tensor: Tensor, device_type: int, index: int, *_scope: str) -> Tensor:
+def _to_device(session: connection.RpcSession, tensor: Tensor, device_type: int, index: int, *_scope: str) -> Tensor:
     return tensors.upload(tensors.read(tensor), session.device(device_type, index))

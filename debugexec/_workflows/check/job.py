@@ -78,8 +78,7 @@ def check_in_child(job: CheckJob, timeout: float | None) -> DivergenceReport:
 
 
 def _check_here(job: CheckJob) -> DivergenceReport:
-    from debugexec._workflows.check.procedure import check_subject
-    from debugexec._workflows.check.subject import open_subject
+    from debugexec._workflows.check.procedure import check_subject, open_subject
 
     subject = open_subject(job.model, job.source, job.options)
     if isinstance(job.inputs, tuple):

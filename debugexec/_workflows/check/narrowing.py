@@ -3,10 +3,9 @@
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 
-from debugexec._analysis.numerics.closeness import Array
 from debugexec._analysis.numerics.divergence import Cause
-from debugexec._base.messages import listing
-from debugexec._build.foreign_calls import Refusal
+from debugexec._base import Array, listing
+from debugexec._build.foreign import Refusal
 from debugexec._workflows.check.pieces import Piece, PieceCompiler, Recipe
 from debugexec._workflows.check.references.framework import Operation
 from debugexec._workflows.check.references.run import Reference, operands

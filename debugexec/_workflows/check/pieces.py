@@ -7,14 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from debugexec._analysis.numerics.closeness import Array
+from debugexec._base import Array, reraised_as
 from debugexec._build.build import compile_model
-from debugexec._build.foreign_calls import Refusal
-from debugexec._build.foreign_types import SourceModel
+from debugexec._build.foreign import Refusal, SourceModel
 from debugexec._build.options import BuildOptions
 from debugexec._process import logs
 from debugexec._runtime import compat, tensors
-from debugexec._runtime.compat import Device
 from debugexec._runtime.loading import load_program
 from debugexec._runtime.program import Observer
 from debugexec._workflows.check.references.framework import Framework, Operation, Values
@@ -27,7 +25,7 @@ class Recipe:
     """How to compile a piece as the model was compiled."""
 
     options: BuildOptions
-    device: Device
+    device: compat.Device
     is_exact: bool
     """False where the build had passes of the user's, which are not at hand."""
 
@@ -44,13 +42,11 @@ class Piece:
 
     def save(self, framework: Framework, folder: Path) -> Path:
         path = folder / f"model{framework.suffix}"
-        try:
+        with reraised_as(DumpError, f"Cannot write the reproducer in {folder}: ", ".", OSError):
             folder.mkdir()
             framework.save(self.model, path)
             for name in ("inputs", "expected", "actual"):
                 _save_arrays(folder / f"{name}.npz", getattr(self, name))
-        except OSError as error:
-            raise DumpError(f"Cannot write the reproducer in {folder}: {error.strerror}.") from None
         return path
 
 

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from debugexec._analysis.numerics import closeness
-from debugexec._analysis.numerics.closeness import Array, Errors, Limits, Tolerance
-from debugexec._base import dtypes
-from debugexec._build.foreign_calls import Refusal
+from debugexec._base import Array, dtypes
+from debugexec._build.foreign import Refusal
 from debugexec._workflows.check.references.framework import Operation, Values
 from debugexec._workflows.check.references.run import Reference, operands
 
@@ -19,11 +18,11 @@ _MARGIN = 4
 
 
 class Judge:
-    def __init__(self, reference: Reference, tolerance: Tolerance) -> None:
+    def __init__(self, reference: Reference, tolerance: closeness.Tolerance) -> None:
         self.tolerance = tolerance
         self._reference = reference
 
-    def measure(self, actual: Array, expected: Array, *, same_shape: bool = False) -> Errors:
+    def measure(self, actual: Array, expected: Array, *, same_shape: bool = False) -> closeness.Errors:
         dtype = closeness.coarsest([actual.dtype.name, expected.dtype.name])
         limits = self.tolerance.limits(dtype, min(1, closeness.magnitude(expected)[0]))
         return closeness.measure(actual, expected, limits, same_shape=same_shape)
@@ -45,7 +44,7 @@ class Judge:
         inputs = {
             key: value for key, value in inputs.items() if _is_float(value) and not self._reference.is_constant(key)
         }
-        wrong = closeness.mismatches(actual, expected, Limits(errors.rtol, errors.atol))
+        wrong = closeness.mismatches(actual, expected, closeness.Limits(errors.rtol, errors.atol))
         wanted = expected.reshape(-1)[wrong].astype(np.float64)
         movement, random = np.zeros(wanted.shape), np.random.default_rng(0)
         with np.errstate(all="ignore"):

@@ -7,16 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
-from debugexec._analysis.numerics.closeness import Array, Errors
+from debugexec._analysis.numerics.closeness import Errors
 from debugexec._analysis.numerics.divergence import Divergence, NodeResult, Status, severity
-from debugexec._base import dtypes
+from debugexec._base import Array, dtypes
 from debugexec._dump.dump import Dump, contents
 from debugexec._measure.capture import Announcer
 from debugexec._process import progress
 from debugexec._runtime import tensors
 from debugexec._runtime.compat import Tensor
 from debugexec._runtime.program import Call, Program
-from debugexec._types.nodes import Node
+from debugexec._types import Node
 from debugexec._workflows.check.narrowing import Fault, Narrower
 from debugexec._workflows.check.pieces import Recipe, as_array
 from debugexec._workflows.check.references.run import Reference

@@ -1,8 +1,6 @@
 """Testing whether one build is slower than another."""
 
 import contextlib
-import math
-import numbers
 import os
 import tempfile
 import warnings
@@ -15,7 +13,7 @@ import numpy as np
 
 from debugexec._analysis.regression.evidence import Evidence, Pair
 from debugexec._analysis.regression.significance import Criteria, needs_more_pairs
-from debugexec._base.paths import as_path
+from debugexec._base import as_path, checked_number
 from debugexec._build.options import BuildOptions
 from debugexec._measure.plan import TimingPlan
 from debugexec._process import progress
@@ -23,7 +21,7 @@ from debugexec._process.supervisor import DEFAULT_TIMEOUT_S
 from debugexec._runtime.remote.connection import DEFAULT_DEADLINE_S, RemoteSpec
 from debugexec._session import input_files
 from debugexec._session.model_source import ModelSource
-from debugexec._types.timing import Settings, TimingMode
+from debugexec._types import Settings, TimingMode
 from debugexec._workflows.compare.pair import Pairs, Side
 from debugexec.errors import InputError
 from debugexec.report._comparison import Comparison
@@ -34,10 +32,10 @@ _MOST_PAIRS = 1000
 
 
 def compare(
-    a: Any,
-    b: Any,
+    a: object,
+    b: object,
     *,
-    inputs: Any = None,
+    inputs: object = None,
     pairs: int = LEAST_PAIRS,
     max_pairs: int | None = None,
     min_effect: float = Criteria.min_effect,
@@ -69,16 +67,12 @@ def compare(
         timeout: Seconds after which a kernel that makes no progress is given up on.
         build_options: Keyword arguments for `build`, for whichever model is not compiled yet.
     """
-    criteria = Criteria(
-        _number("min_effect", min_effect), _number("min_effect_us", min_effect_us), _looks(pairs, max_pairs)
-    )
-    seconds = _number("seconds", seconds)
+    effects = checked_number("min_effect", min_effect), checked_number("min_effect_us", min_effect_us)
+    criteria, seconds = Criteria(*effects, _looks(pairs, max_pairs)), checked_number("seconds", seconds)
     remote = RemoteSpec(rpc, tracker, key, connect_timeout) if rpc or tracker or key else None
     TimingPlan(Settings(), timing).mode_on(is_local_cpu=remote is None)
     options = BuildOptions.of(**build_options or {})
-    models = {
-        label: ModelSource.parse(given, label, entry=entry, device=device) for label, given in (("A", a), ("B", b))
-    }
+    models = {name: ModelSource.parse(each, name, entry=entry, device=device) for name, each in (("A", a), ("B", b))}
     for model in models.values():
         model.check()
     if options != options.shapes_only and not any(model.is_source for model in models.values()):
@@ -112,19 +106,10 @@ def _gather(sides: Sequence[Side], criteria: Criteria) -> Evidence:
     return evidence
 
 
-def _number(name: str, value: Any) -> float:
-    if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
-        raise InputError(f"{name} must be a number that is 0 or more, not {value!r}.")
-    return float(value)
-
-
-def _looks(pairs: Any, most: Any) -> tuple[int, ...]:
-    if not isinstance(pairs, numbers.Integral) or not LEAST_PAIRS <= int(pairs) <= _MOST_PAIRS:
-        raise InputError(f"pairs must be a whole number from {LEAST_PAIRS} to {_MOST_PAIRS:,}, not {pairs!r}.")
-    most = 3 * pairs if most is None else most
-    if not isinstance(most, numbers.Integral) or most < pairs:
-        raise InputError(f"max_pairs must be a whole number that is at least pairs ({pairs}), not {most!r}.")
-    return tuple(sorted({int(pairs), min(2 * int(pairs), int(most)), int(most)}))
+def _looks(pairs: int, most: int | None) -> tuple[int, ...]:
+    pairs = checked_number("pairs", pairs, LEAST_PAIRS, _MOST_PAIRS, whole=True)
+    most = checked_number("max_pairs, which is at least pairs,", 3 * pairs if most is None else most, pairs, whole=True)
+    return tuple(sorted({pairs, min(2 * pairs, most), most}))
 
 
 @contextlib.contextmanager
@@ -140,7 +125,7 @@ def _each_warning_once() -> Iterator[None]:
             warnings.warn(message, category, stacklevel=4)
 
 
-def _input_files(inputs: Any, folder: Path) -> tuple[str, ...]:
+def _input_files(inputs: object, folder: Path) -> tuple[str, ...]:
     if isinstance(inputs, Mapping):
         for position, value in enumerate(inputs.values()):
             np.save(folder / f"{position}.npy", value.numpy() if hasattr(value, "numpy") else value)

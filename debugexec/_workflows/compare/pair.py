@@ -20,9 +20,8 @@ from debugexec._measure.plan import TimingPlan
 from debugexec._process import child, progress
 from debugexec._process.supervisor import Worker
 from debugexec._runtime.remote import connection
-from debugexec._runtime.remote.connection import RemoteSpec
 from debugexec._session.model_source import ModelSource
-from debugexec._types.timing import Settings, Timing, TimingMode
+from debugexec._types import Settings, Timing, TimingMode
 from debugexec.errors import DebugExecError, DeviceError
 
 if TYPE_CHECKING:
@@ -42,7 +41,7 @@ class Side:
     timing: TimingMode | None
     seconds: float
     timeout: float | None
-    remote: RemoteSpec | None
+    remote: connection.RemoteSpec | None
 
 
 class _FailedWhileLean(DebugExecError):
@@ -136,10 +135,9 @@ def _time(side: Side) -> ProcessTimes:
 
 
 def _summarise(
-    program: "Program", recording: "Recording", turns: Sequence[Timing], remote: RemoteSpec | None
+    program: "Program", recording: "Recording", turns: Sequence[Timing], remote: connection.RemoteSpec | None
 ) -> ProcessTimes:
-    from debugexec._runtime import compat
-    from debugexec._runtime.devices import thread_count
+    from debugexec._runtime import compat, devices
 
     nodes = [call.node for call in recording.calls if call.function and call.node.index in turns[0].nodes]
     samples = [np.concatenate([turn.nodes[node.index].samples_us for turn in turns]) for node in nodes]
@@ -150,7 +148,7 @@ def _summarise(
         "target": program.info.target if program.info else None,
         "device": compat.device_label(program.device),
         "remote": str(remote) if remote else None,
-        "threads": thread_count(program.device),
+        "threads": devices.thread_count(program.device),
         "timing": turns[0].mode,
         "inputs": ", ".join(sorted(dtypes.describe(arg.shape or (), arg.dtype or "") for arg in inputs.values())),
     }

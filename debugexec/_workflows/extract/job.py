@@ -7,16 +7,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from debugexec._base.messages import listing, warn
+from debugexec._base import as_path, listing, warn
 from debugexec._build.importers.onnx_model import model_sha256
 from debugexec._build.options import BuildOptions
 from debugexec._dump.dump import Dump, contents, find_node
 from debugexec._dump.reader import DumpSource, as_dump, open_dump
 from debugexec._process.supervisor import supervise
 from debugexec._session.model_source import ModelSource
-from debugexec._types.build_info import file_sha256
-from debugexec._types.nodes import Node
-from debugexec._types.run import Provenance
+from debugexec._types import Node, Provenance, file_sha256
 from debugexec._workflows.extract import SCRIPT
 from debugexec.errors import InputError
 
@@ -30,20 +28,18 @@ def extract(dump: DumpSource, node: int | str, out: str | os.PathLike[str], *, m
     opened = as_dump(dump)
     wanted = _choose_node(opened, node)
     with _publishing(Path(out)) as draft:
-        if model is None or isinstance(model, (str, os.PathLike)):
-            model = _locate(opened, Path(model) if model else None)
-        _extract(opened.path, wanted, draft, model)
+        is_file = model is None or as_path(model)
+        _extract(opened.path, wanted, draft, _locate(opened, as_path(model)) if is_file else model)
     return Path(out) / SCRIPT
 
 
-def extract_supervised(
-    dump: Path, node: str, out: Path, model: Path | None, lib: Path | None, params: Path | None, timeout: float | None
-) -> Path:
+def extract_supervised(dump: Path, node: str, out: Path, timeout: float | None, *files: Path | None) -> Path:
+    """As `extract`, in a child process. `files` are the model, the library and the weights, where they were given."""
     opened = open_dump(dump)
     wanted = _choose_node(opened, node)
     with _publishing(out) as draft:
-        file = _locate(opened, model, lib, params)
-        supervise(_extract, opened.path, wanted, draft, file, timeout=timeout, needs_torch=file.needs_torch)
+        model = _locate(opened, *files)
+        supervise(_extract, opened.path, wanted, draft, model, timeout=timeout, needs_torch=model.needs_torch)
     return out / SCRIPT
 
 

@@ -7,19 +7,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from debugexec._base.messages import cause, warn
+from debugexec._base import Array, reraised_as, warn
 from debugexec._dump import values
 from debugexec._dump.dump import Dump, contents
 from debugexec._measure.capture import Announcer
 from debugexec._process import progress
 from debugexec._runtime import compat, tensors
-from debugexec._runtime.compat import Module
 from debugexec._runtime.inputs import Inputs
 from debugexec._runtime.program import Call, Program, StopWalk
 from debugexec._runtime.relax import vm_layout
-from debugexec._types.nodes import Node
+from debugexec._types import Node
 from debugexec._workflows.extract import SCRIPT
 from debugexec.errors import InputError
 
@@ -53,14 +51,12 @@ def write_node(dump: Dump, node: Node, program: Program, library: Path | None, f
         "arguments": taker.described,
         "outputs": list(taker.expected),
     }
-    try:
+    with reraised_as(InputError, f"Cannot write in {folder.parent}: ", ". Choose another folder.", OSError):
         for name, arrays in (("arguments", taker.arguments), ("expected", taker.expected)):
             stored: Any = {f"arg{i}": array.view(values.stored_dtype(array.dtype.name)) for i, array in arrays.items()}
             np.savez(folder / f"{name}.npz", **stored)
         (folder / "node.json").write_text(json.dumps(description, indent=1) + "\n")
         shutil.copyfile(Path(__file__).with_name("rerun_script.py"), folder / SCRIPT)
-    except OSError as error:
-        raise InputError(f"Cannot write in {folder.parent}: {error.strerror}. Choose another folder.") from None
 
 
 class _Taker(Announcer):
@@ -69,8 +65,8 @@ class _Taker(Announcer):
     def __init__(self, dump: Dump, wanted: Node, program: Program) -> None:
         self.node: Node | None = None
         self.described: list[dict[str, Any]] = []
-        self.arguments: dict[int, NDArray[Any]] = {}
-        self.expected: dict[int, NDArray[Any]] = {}
+        self.arguments: dict[int, Array] = {}
+        self.expected: dict[int, Array] = {}
         self._dump = dump
         self._finished = {node.index: node for node in dump.nodes}
         self._wanted = wanted
@@ -148,7 +144,7 @@ def _inputs_in(dump: Dump, inputs: Inputs) -> dict[int, object]:
     given: dict[int, object] = {}
     for position in range(len(inputs.specs)):
         name = inputs.label(position)
-        items: list[NDArray[Any]] = []
+        items: list[Array] = []
         while f"{name}[{len(items)}]" in stored:
             items.append(dump.input(f"{name}[{len(items)}]"))
         if name in stored or items:
@@ -158,26 +154,29 @@ def _inputs_in(dump: Dump, inputs: Inputs) -> dict[int, object]:
     return given
 
 
-def _owner(module: Module, kernel: str) -> Module | None:
+def _owner(module: compat.Module, kernel: str) -> compat.Module | None:
     if module.implements_function(kernel):
         return module
     return next((owner for child in compat.imports_of(module) if (owner := _owner(child, kernel)) is not None), None)
 
 
-def _write_library(owner: Module, path: Path | None, folder: Path, on_cpu: bool) -> str:
+def _write_library(owner: compat.Module, path: Path | None, folder: Path, on_cpu: bool) -> str:
     """The file's name. Kernels that were compiled in this process are linked without the model's weights."""
     name = f"kernel{path.suffix if path else '.so'}"
     if path is None and compat.module_kind(owner) == "library":
         raise InputError("TVM cannot save a library that it has loaded. Pass model=(graph, path of the library).")
-    try:
+    with reraised_as(
+        InputError,
+        "Cannot write the kernel's library: ",
+        " Linking needs a C++ compiler.",
+        (RuntimeError, ValueError, OSError),
+    ):
         if path and on_cpu and path.suffix == ".so":
             _copy_without_weights(path, folder / name)
         elif path:
             shutil.copyfile(path, folder / name)
         else:
             owner.export_library(str(folder / name))
-    except (RuntimeError, ValueError, OSError) as error:
-        raise InputError(f"Cannot write the kernel's library: {cause(error)} Linking needs a C++ compiler.") from None
     return name
 
 

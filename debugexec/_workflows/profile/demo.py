@@ -8,8 +8,7 @@ import numpy as np
 from debugexec._build.build import require_current_tvm
 from debugexec._measure.plan import Selection, TimingPlan
 from debugexec._session.model_source import ModelSource
-from debugexec._types.run import Provenance
-from debugexec._types.timing import Settings
+from debugexec._types import Provenance, Settings
 
 INPUT_SHAPE = (1, 3, 32, 32)
 

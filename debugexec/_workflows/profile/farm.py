@@ -10,13 +10,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from debugexec._base.messages import counted, warn
+from debugexec._base import counted, warn
 from debugexec._dump.writer import RunWriter
 from debugexec._process import progress
 from debugexec._process.supervisor import Worker, ready
-from debugexec._types.timing import NodeTiming, Timing
+from debugexec._types import NodeTiming, Timing
 from debugexec._workflows.profile import farm_worker
-from debugexec._workflows.profile.farm_worker import Assignment, Capture, Captured, Order, TimeNode, TimeWholeModel
+from debugexec._workflows.profile.farm_worker import Capture, Captured, Order, ProfileJob, TimeNode, TimeWholeModel
 from debugexec.errors import DeviceError, DumpError, KernelError
 
 MAX_JOBS = 64
@@ -25,9 +25,9 @@ _MOST_LOSSES_PER_NODE = 2
 _SPARE_ATTEMPTS = 2
 
 
-def profile(assignment: Assignment, jobs: int, timeout: float | None) -> Path:
+def profile(job: ProfileJob, jobs: int, timeout: float | None) -> Path:
     """The new run's folder."""
-    with _Farm(assignment, jobs, timeout) as farm:
+    with _Farm(job, jobs, timeout) as farm:
         ((_, captured),) = farm.carry_out([Capture()])
         _time(farm, captured)
     farm.warn_of_shortfalls()
@@ -44,7 +44,6 @@ def _time(farm: "_Farm", captured: Captured) -> None:
 
     def store() -> None:
         writer.write_timing(Timing("isolated", settings, dict(sorted(nodes.items())), *end_to_end))
-        writer.update(timed=True)
 
     try:
         answers = farm.carry_out([*orders, TimeWholeModel(settings)])
@@ -75,9 +74,9 @@ class _DeviceWorker(Worker):
 
 
 class _Farm(contextlib.ExitStack):
-    def __init__(self, assignment: Assignment, jobs: int, timeout: float | None) -> None:
+    def __init__(self, job: ProfileJob, jobs: int, timeout: float | None) -> None:
         super().__init__()
-        self._assignment, self._jobs, self._timeout = assignment, jobs, timeout
+        self._job, self._jobs, self._timeout = job, jobs, timeout
         self._workers = [self._start() for _ in range(jobs)]
         self._waiting: deque[Order] = deque()
         self._losses: list[tuple[str, DeviceError]] = []
@@ -100,14 +99,14 @@ class _Farm(contextlib.ExitStack):
                 if worker.label is None:
                     worker.label = message
                     self._labels.add(message)
-                    worker.send(self._assignment)
+                    worker.send(self._job)
                     continue
                 order, worker.order, worker.is_idle = worker.order, None, True
                 if order:
                     yield order, message
 
     def _start(self) -> _DeviceWorker:
-        return self.enter_context(_DeviceWorker(farm_worker.work, self._assignment.remote, timeout=self._timeout))
+        return self.enter_context(_DeviceWorker(farm_worker.work, self._job.remote, timeout=self._timeout))
 
     def _hand_out(self) -> None:
         for worker in self._workers:
@@ -127,7 +126,7 @@ class _Farm(contextlib.ExitStack):
             raise KernelError(f"{reason} {worker.label}: {error}", error.node)
         if worker.order:
             self._waiting.appendleft(worker.order)
-        if self._assignment.remote.tracker and culprits.count(None) < self._jobs + _SPARE_ATTEMPTS:
+        if self._job.remote and self._job.remote.tracker and culprits.count(None) < self._jobs + _SPARE_ATTEMPTS:
             self._workers.append(self._start())
 
     def _no_device_left(self) -> DeviceError:

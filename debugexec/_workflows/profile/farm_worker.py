@@ -1,38 +1,42 @@
 """One device of a farm, in a supervised process of its own, carrying out the coordinator's orders."""
 
-import functools
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from debugexec._base.messages import cause
 from debugexec._dump.writer import RunWriter
 from debugexec._measure.plan import Selection, TimingPlan
 from debugexec._process import child, progress
 from debugexec._runtime.remote import connection
-from debugexec._runtime.remote.connection import RemoteSpec
 from debugexec._session.model_source import ModelSource
-from debugexec._types.run import Failure, Run
-from debugexec._types.timing import NodeTiming, Settings
-from debugexec.errors import DebugExecError, DeviceError, InputError, KernelError
+from debugexec._types import NodeTiming, Run, Settings
+from debugexec.errors import DeviceError, InputError, KernelError
 
 if TYPE_CHECKING:
     from debugexec._runtime.program import Recording
+    from debugexec._session.session import Session
 
 # Asking a device about itself compiles a few kernels, which a board may have to link.
 _CONDITIONS_S = 2.0
 
 
 @dataclass(frozen=True)
-class Assignment:
-    """What every device is given."""
-
-    remote: RemoteSpec
+class ProfileJob:
     model: ModelSource
     inputs: tuple[str, ...]
     root: Path
     selection: Selection
     plan: TimingPlan
+    remote: connection.RemoteSpec | None = None
+
+    def open(self, rpc: connection.RpcSession = None) -> "Session":
+        """The model with its inputs set. It imports TVM, so only a child process calls it."""
+        from debugexec._session.session import Session
+
+        session = Session.open(self.model, rpc)
+        session.provenance = replace(session.provenance, remote=str(self.remote) if self.remote else None)
+        session.read_inputs(self.inputs, self.model.options.input_shapes)
+        return session
 
 
 @dataclass(frozen=True)
@@ -68,15 +72,14 @@ Order = Capture | TimeNode | TimeWholeModel
 
 def abandon(writer: RunWriter, error: BaseException, kept: str) -> None:
     """Records why the run stopped, and makes the error say where it is. `kept` comes before "kept in"."""
-    reason = str(error) if isinstance(error, DebugExecError) else f"The run was stopped: {cause(error)}."
-    writer.abandon(Failure(reason, error.node if isinstance(error, (DeviceError, KernelError)) else None))
+    writer.abandon(error)
     if isinstance(error, (DeviceError, KernelError)):
         error.args = (f"{error} {kept} kept in {writer.folder}.",)
 
 
 @connection.reporting_loss()
-def work(remote: RemoteSpec) -> None:
-    """Replies with the device's label, with None once it has loaded its `Assignment`, and then to each `Order`."""
+def work(remote: connection.RemoteSpec) -> None:
+    """Replies with the device's label, with None once it has loaded its `ProfileJob`, and then to each `Order`."""
     progress.beat("waiting for a device", expected_s=None)  # connecting has its own deadline
     session = connection.connect(remote)
     child.reply(connection.label(session))
@@ -87,55 +90,46 @@ def work(remote: RemoteSpec) -> None:
 
 
 class _Device:
-    def __init__(self, assignment: Assignment, session: Any) -> None:
-        from debugexec._session.session import Session
-
-        self._assignment, self._label = assignment, connection.label(session)
-        self._session = Session.open(assignment.model, session)
-        self._session.provenance = replace(self._session.provenance, remote=str(assignment.remote))
-        self._session.read_inputs(assignment.inputs, assignment.model.options.input_shapes)
-        self._program = self._session.program
+    def __init__(self, job: ProfileJob, rpc: connection.RpcSession) -> None:
+        self._job, self._label, self._session = job, connection.label(rpc), job.open(rpc)
 
     def carry_out(self, order: Order) -> object:
         from debugexec._measure import timing
 
         if isinstance(order, Capture):
             return self._capture()
+        progress.beat("starting the model")
+        recording = self._session.current_recording()
         if isinstance(order, TimeNode):
-            return self._time_node(order)
-        recording = self._recording
+            return self._time_node(recording, order)
         progress.beat("preparing the whole model")
         recording.restore()
-        return timing.end_to_end(self._program, recording, order.settings)
+        return timing.end_to_end(self._session.program, recording, order.settings)
 
     def _capture(self) -> Captured:
-        job = self._assignment
+        job = self._job
         with progress.bounded("asking the device about itself", _CONDITIONS_S):
             writer = self._session.start_run(job.root, job.selection)
         try:
             with connection.reporting_loss():
-                self._recording = self._session.capture(writer, job.selection)
+                recording = self._session.capture(writer, job.selection)
         except BaseException as error:
             abandon(writer, error, "What ran before is")
             raise
         progress.note_run(None)
-        nodes = tuple((node.index, node.kernel) for node in self._recording.nodes)
-        settings = job.plan.fitted(self._recording.first_run_us, len(nodes), "isolated")
-        return Captured(writer.folder, writer.run, nodes, settings)
+        nodes = tuple((node.index, node.kernel) for node in recording.nodes)
+        return Captured(
+            writer.folder, writer.run, nodes, job.plan.fitted(recording.first_run_us, len(nodes), "isolated")
+        )
 
-    @functools.cached_property
-    def _recording(self) -> "Recording":
-        progress.beat("starting the model")
-        return self._session.record()
-
-    def _time_node(self, order: TimeNode) -> NodeTiming | None:
+    def _time_node(self, recording: "Recording", order: TimeNode) -> NodeTiming | None:
         from debugexec._measure import isolated
 
-        if [node.kernel for node in self._recording.nodes[order.position : order.position + 1]] != [order.kernel]:
+        if [node.kernel for node in recording.nodes[order.position : order.position + 1]] != [order.kernel]:
             raise InputError(
                 f"The model took another branch on {self._label} than on the device that captured it, "
                 "so their timings cannot be joined. Use one device, with --rpc."
             )
         with progress.bounded("timing", order.settings.cooldown_interval_ms / 1e3):
-            measured = isolated.time_node(self._program, self._recording, order.position, order.settings)
+            measured = isolated.time_node(self._session.program, recording, order.position, order.settings)
         return measured and replace(measured, device=self._label)

@@ -17,13 +17,12 @@ import numpy as np
 
 from debugexec._analysis import layers
 from debugexec._analysis.profile import memory
-from debugexec._base.messages import counted
+from debugexec._base import counted
+from debugexec._build.costs.cost import with_cost
 from debugexec._dump.dump import Dump
 from debugexec._dump.reader import open_dump
 from debugexec._dump.writer import RunWriter
-from debugexec._types.nodes import Argument, Node
-from debugexec._types.run import Conditions, Run
-from debugexec._types.timing import NodeTiming, Span, Timing
+from debugexec._types import Argument, Conditions, Node, NodeTiming, Run, Span, Timing
 from debugexec._version import VERSION
 from debugexec._workflows.timeline.span_context import SpanContext
 from debugexec.errors import InputError
@@ -217,7 +216,6 @@ class Timeline:
 
 
 def _write_nodes(writer: RunWriter, route: _Route, runs: list[_Calls]) -> None:
-    from debugexec._build.costs.cost import with_cost
     from debugexec._measure import conditions
 
     session = route.model.session
@@ -232,4 +230,4 @@ def _write_nodes(writer: RunWriter, route: _Route, runs: list[_Calls]) -> None:
     }
     writer.write_timing(Timing("graph", None, timed, end_to_end_method="see the timeline's spans, with --format trace"))
     gathered = conditions.gather(session.program, session.provenance, "none")
-    writer.update(conditions=gathered, outputs=route.outputs, timed=True)
+    writer.update(conditions=gathered, outputs=route.outputs)

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from debugexec._analysis.numerics.closeness import Array
-from debugexec._base import dtypes
+from debugexec._base import Array, dtypes
 
 COORDINATES = "coordinates"
 _LARGEST_INTEGER = 7

@@ -9,11 +9,8 @@ from typing import Any
 import numpy as np
 from tvm import relax
 
-from debugexec._analysis.numerics.closeness import Array
-from debugexec._base import arrays, dtypes
-from debugexec._base.messages import listing, suggestion
-from debugexec._build.foreign_calls import Refusal, reraised_as
-from debugexec._build.foreign_types import Expr
+from debugexec._base import Array, arrays, dtypes, listing, reraised_as, suggestion
+from debugexec._build.foreign import Expr, Refusal
 from debugexec._runtime import compat, tensors
 from debugexec._session.generated_inputs import SEED
 from debugexec.errors import InputError

@@ -11,10 +11,8 @@ from dataclasses import dataclass
 import tvm
 from tvm import relax, topi
 
-from debugexec._base import dtypes
-from debugexec._base.messages import cause
-from debugexec._build.foreign_calls import Refusal, reraised_as
-from debugexec._build.foreign_types import BlockBuilder, Expr, IRModule, RelaxFunction, RelaxType, Var, VarBinding
+from debugexec._base import cause, dtypes, reraised_as
+from debugexec._build.foreign import BlockBuilder, Expr, IRModule, Refusal, RelaxFunction, RelaxType, Var, VarBinding
 from debugexec.opperf._cases.values import Operand
 
 SAVED = "saved"

@@ -9,11 +9,10 @@ from typing import Any
 import tvm
 from tvm import relax
 
-from debugexec._base.messages import cause, suggestion
-from debugexec._build.foreign_types import Expr
+from debugexec._base import cause, suggestion
+from debugexec._build.foreign import Expr
 from debugexec.errors import InputError
 from debugexec.opperf._cases import catalogue
-from debugexec.opperf._cases.catalogue import Entry
 from debugexec.opperf._cases.input_dicts import InputDict
 
 _NAMESPACES = ("", "nn.", "image.", "vision.")
@@ -24,7 +23,7 @@ class Operator:
     name: str
     function: Any
     """A Python function of Relax expressions, or a TIR function."""
-    entry: Entry | None = None
+    entry: catalogue.Entry | None = None
 
     @property
     def category(self) -> str | None:

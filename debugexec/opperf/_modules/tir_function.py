@@ -5,21 +5,18 @@ from typing import Any
 import tvm
 from tvm import relax
 
-from debugexec._base import arrays
-from debugexec._base.messages import listing
+from debugexec._base import arrays, listing, reraised_as
 from debugexec._build.costs import loop_nests
 from debugexec._build.costs.loop_nests import buffer_of, kind_of, read_nests
-from debugexec._build.foreign_calls import Refusal, reraised_as
-from debugexec._build.foreign_types import Buffer, Expr, PrimFunc, Var, identity
+from debugexec._build.foreign import Buffer, Expr, PrimFunc, Refusal, Var, identity
 from debugexec.errors import InputError
 from debugexec.opperf._cases import input_dicts
-from debugexec.opperf._cases.input_dicts import InputDict
 from debugexec.opperf._cases.values import Operand
 from debugexec.opperf._modules import binding
 from debugexec.opperf._modules.lookup import Operator
 
 
-def bind(operator: Operator, given: InputDict) -> tuple[dict[str, Operand], binding.Apply]:
+def bind(operator: Operator, given: input_dicts.InputDict) -> tuple[dict[str, Operand], binding.Apply]:
     """Its inputs, and a function that calls it on them. Dtypes, and shapes that are fixed, are the function's own."""
     function = operator.function
     described = loop_nests.parameters(function)

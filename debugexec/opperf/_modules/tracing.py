@@ -6,12 +6,10 @@ from typing import Any
 
 from tvm import relax
 
-from debugexec._analysis.numerics.closeness import Array
-from debugexec._build.foreign_calls import Refusal, reraised_as
-from debugexec._build.foreign_types import Expr, IRModule
+from debugexec._base import Array, reraised_as
+from debugexec._build.foreign import Expr, IRModule, Refusal
 from debugexec.errors import InputError
 from debugexec.opperf._cases import input_dicts
-from debugexec.opperf._cases.input_dicts import InputDict
 from debugexec.opperf._modules import binding, tir_function
 from debugexec.opperf._modules.lookup import Operator
 
@@ -23,7 +21,7 @@ class Traced:
     """A value for each parameter of `main`."""
 
 
-def trace(operator: Operator, given: InputDict, dtype: str) -> Traced:
+def trace(operator: Operator, given: input_dicts.InputDict, dtype: str) -> Traced:
     try:
         if operator.is_tir:
             arguments, apply = tir_function.bind(operator, given)

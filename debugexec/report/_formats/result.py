@@ -6,7 +6,7 @@ To add a format, write its renderer beside this file, give `Result` a method tha
 from abc import ABC, abstractmethod
 from typing import Any
 
-from debugexec._base.json_text import format_document
+from debugexec._base import format_document
 from debugexec.report._formats import markdown, notebook, terminal
 from debugexec.report._formats.sheet import Sheet
 

@@ -5,13 +5,12 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from debugexec._analysis.statistics import Distribution
+from debugexec._base import Array
 from debugexec._dump import values
 from debugexec._dump.dump import Dump
-from debugexec._types.nodes import Node
-from debugexec._types.timing import Samples
+from debugexec._types import Node, Samples
 from debugexec.errors import DumpError
 
 BINS = 32
@@ -29,7 +28,7 @@ def of_samples(samples: Samples, time: Distribution) -> dict[str, Any]:
     return {"log": log, "counts": counts.tolist()}
 
 
-def _count(finite: NDArray[np.float64], low: float, high: float) -> NDArray[np.intp]:
+def _count(finite: Array, low: float, high: float) -> Array:
     # Halves, because the span of a float64 tensor can overflow.
     span = high / 2 - low / 2
     if not span > 0:

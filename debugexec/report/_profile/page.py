@@ -5,15 +5,13 @@ from typing import Any
 
 from debugexec._analysis import layers
 from debugexec._analysis.profile import rollup
-from debugexec._analysis.profile.rows import NodeRow
-from debugexec._analysis.profile.summary import Summary
+from debugexec._analysis.profile.summary import NodeRow, Summary
 from debugexec._analysis.statistics import SAMPLES_NEEDED
-from debugexec._base.messages import counted
-from debugexec._types.nodes import Node
+from debugexec._base import counted
+from debugexec._types import Node
 from debugexec.report._html import histograms, page
 from debugexec.report._profile import prose
-from debugexec.report._profile.data import document
-from debugexec.report._profile.view import Record, View
+from debugexec.report._profile.view import Record, View, document
 from debugexec.report._tensor_listing import describe_argument
 
 MAX_TIR_CHARACTERS = 3_000_000

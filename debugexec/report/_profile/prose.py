@@ -5,8 +5,7 @@ from debugexec._analysis.conditions import conditions_text
 from debugexec._analysis.numerics import nonfinite
 from debugexec._analysis.profile import advice
 from debugexec._analysis.profile.summary import Summary
-from debugexec._base.messages import counted
-from debugexec._base.units import duration, size
+from debugexec._base import counted, duration, size
 from debugexec.report._formats.sheet import Sheet, Table
 
 

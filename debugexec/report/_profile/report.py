@@ -6,7 +6,7 @@ from typing import Any
 
 from debugexec._analysis.profile.merge import merge_runs
 from debugexec._analysis.profile.summary import Summary
-from debugexec._base.messages import counted, warn
+from debugexec._base import counted, warn
 from debugexec._dump.dump import Dump, contents
 from debugexec._dump.reader import DumpSource, as_dump, find_runs, open_dump
 from debugexec.errors import DumpError, InputError
@@ -14,7 +14,7 @@ from debugexec.report import _spans
 from debugexec.report._formats import markdown, notebook
 from debugexec.report._formats.result import Result
 from debugexec.report._formats.sheet import Sheet
-from debugexec.report._profile import data, prose
+from debugexec.report._profile import prose, view
 from debugexec.report._profile.table import rows_table
 from debugexec.report._profile.view import View, records
 from debugexec.report._text import csv_text
@@ -48,10 +48,10 @@ class Report(Result):
         return records(self._summary, self._view)[0]
 
     def to_dict(self) -> dict[str, Any]:
-        return data.document(self._summary, self._view)
+        return view.document(self._summary, self._view)
 
     def csv(self) -> str:
-        return csv_text(self.records(), data.CSV_COLUMNS[self._view.by])
+        return csv_text(self.records(), view.CSV_COLUMNS[self._view.by])
 
     def markdown(self) -> str:
         """It has every row and column, as a document need not fit a screen."""

@@ -4,10 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from debugexec._analysis.profile.summary import Summary
-from debugexec._base.messages import counted
-from debugexec._base.units import figure, size
-from debugexec.report._formats.columns import column, layer_column, samples_needed, time_column
-from debugexec.report._formats.sheet import Columns, Table
+from debugexec._base import counted, figure, size
+from debugexec.report._formats.sheet import Columns, Table, column, layer_column, samples_needed, time_column
 from debugexec.report._profile.view import Record, View, records
 
 _TEXT_COLUMNS = {"Node", "Layer", "Kernel", "Shape", "Bound", "Device"}

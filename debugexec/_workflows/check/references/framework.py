@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from debugexec._build.foreign_types import FxNode, NodeProto, SourceModel
+from debugexec._build.foreign import FxNode, NodeProto, SourceModel
 
 Value = Any  # an array, or whatever else flows through a model, such as a sequence
 Values = Mapping[str, Value]  # by the source model's tensor names

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from debugexec._base import dtypes
-from debugexec._build.foreign_calls import Refusal, require, reraised_as
-from debugexec._build.foreign_types import ModelProto, NodeProto, SourceModel, ValueInfoProto
+from debugexec._base import dtypes, reraised_as
+from debugexec._build.foreign import ModelProto, NodeProto, Refusal, SourceModel, ValueInfoProto, require
 from debugexec._build.importers.onnx_model import load_onnx, real_inputs
 from debugexec._workflows.check.references.framework import Framework, Operation, Value, Values
 

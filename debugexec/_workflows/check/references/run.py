@@ -3,8 +3,7 @@
 from collections.abc import Callable, Container, Iterable, Sequence
 
 from debugexec._build.build import model_path, source_kind
-from debugexec._build.foreign_calls import Refusal
-from debugexec._build.foreign_types import SourceModel
+from debugexec._build.foreign import Refusal, SourceModel
 from debugexec._workflows.check.references.framework import Framework, Operation, Value, Values
 from debugexec._workflows.check.references.onnx_runtime import OnnxRuntime
 from debugexec._workflows.check.references.spill import Spill

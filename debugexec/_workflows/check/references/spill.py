@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from debugexec._base import reraised_as
 from debugexec._workflows.check.references.framework import Value
 from debugexec.errors import DumpError
 
@@ -33,15 +34,15 @@ class Spill:
         if not isinstance(value, np.ndarray) or value.dtype.hasobject or value.nbytes < _SMALLEST_BYTES:
             self._entries[key] = value.copy() if isinstance(value, np.ndarray) else value
             return
-        try:
+        with reraised_as(
+            DumpError,
+            f"Cannot keep the reference's tensors in {tempfile.gettempdir()}: ",
+            ". Free some space, or set TMPDIR to another folder.",
+            OSError,
+        ):
             offset = self._file.seek(0, os.SEEK_END)
             self._file.write(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
             self._file.flush()
-        except OSError as error:
-            raise DumpError(
-                f"Cannot keep the reference's tensors in {tempfile.gettempdir()}: {error.strerror}. "
-                "Free some space, or set TMPDIR to another folder."
-            ) from None
         self._entries[key] = _OnDisk(offset, value.shape, value.dtype)
 
     def __getitem__(self, key: Hashable) -> Value:

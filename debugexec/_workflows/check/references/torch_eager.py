@@ -7,9 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from debugexec._base import dtypes
-from debugexec._build.foreign_calls import Refusal, require, reraised_as
-from debugexec._build.foreign_types import ExportedProgram, FxNode, SourceModel
+from debugexec._base import dtypes, reraised_as
+from debugexec._build.foreign import ExportedProgram, FxNode, Refusal, SourceModel, require
 from debugexec._build.importers.torch_program import layer_name, load_program, operator_name, value_names
 from debugexec._workflows.check.references.framework import Framework, Operation, Value, Values
 
