@@ -151,16 +151,8 @@ class GraphModuleDebug(GraphModule):
         cold_cache: bool | None = None,
     ) -> list[list[float]]:
         """For each node index, the mean seconds of each repeat. A classic graph's inputs get zeros."""
-        timer = (
-            number,
-            repeat,
-            min_repeat_ms,
-            limit_zero_time_iterations,
-            cooldown_interval_ms,
-            repeats_to_cooldown,
-            cold_cache,
-        )
-        settings = self._settings(TimerArguments(*timer))
+        timer = (number, repeat, min_repeat_ms, limit_zero_time_iterations, cooldown_interval_ms, repeats_to_cooldown)
+        settings = self._settings(TimerArguments(*timer, cold_cache))
         program, recording = self._session.program, self._session.current_recording()
         timed = dict(isolated.time_nodes(program, recording, settings))
         indices = range(len(recording.nodes) + len(program.input_nodes()))
@@ -179,16 +171,8 @@ class GraphModuleDebug(GraphModule):
         cold_cache: bool | None = None,
     ) -> BenchmarkResult:
         """One node alone, on its real inputs, as a TVM BenchmarkResult in seconds."""
-        timer = (
-            number,
-            repeat,
-            min_repeat_ms,
-            limit_zero_time_iterations,
-            cooldown_interval_ms,
-            repeats_to_cooldown,
-            cold_cache,
-        )
-        settings = self._settings(TimerArguments(*timer))
+        timer = (number, repeat, min_repeat_ms, limit_zero_time_iterations, cooldown_interval_ms, repeats_to_cooldown)
+        settings = self._settings(TimerArguments(*timer, cold_cache))
         program = self._session.program
         if program.input_at_node(index) is not None:
             return BenchmarkResult([0.0] * settings.repeat)

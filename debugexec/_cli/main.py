@@ -48,7 +48,7 @@ def make_parser(commands: Sequence[str]) -> argparse.ArgumentParser:
         description = f"{summary[0].upper()}{summary[1:]}."
         subparser = subparsers.add_parser(name, help=summary, description=description, allow_abbrev=False)
         if name in commands:
-            module = importlib.import_module(f"debugexec._cli.{_MODULES.get(name, name)}")
+            module = importlib.import_module(f"debugexec._cli.commands.{_MODULES.get(name, name)}")
             module.add_arguments(subparser)
             subparser.add_argument("-v", "--verbose", action="store_true", help="show TVM's own log and tracebacks")
             subparser.set_defaults(run=module.run)

@@ -10,7 +10,7 @@ from debugexec._build.shapes import parse_shape
 from debugexec._measure.plan import TimingPlan
 from debugexec._process.supervisor import DEFAULT_TIMEOUT_S
 from debugexec._runtime.remote.connection import DEFAULT_DEADLINE_S, RemoteSpec
-from debugexec._types import Settings
+from debugexec._types import TIMING_MODES, Settings
 from debugexec.errors import InputError
 
 DEFAULT_ROOT = Path("debugexec-dumps")
@@ -60,7 +60,7 @@ def add_timing(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--min-repeat-ms", metavar="MS", type=float, default=0, help="raise N until a repeat is this long"
     )
-    group.add_argument("--timing", choices=("graph", "isolated"), help="default: graph on a local CPU, else isolated")
+    group.add_argument("--timing", choices=TIMING_MODES, help="default: graph on a local CPU, else isolated")
     group.add_argument(
         "--cold-cache", action="store_true", help="isolated timing, with the caches emptied for each call"
     )

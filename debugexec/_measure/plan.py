@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
-from debugexec._types import Node, Settings, TimingMode
+from debugexec._types import TIMING_MODES, Node, Settings, TimingMode
 from debugexec.errors import InputError
 
 # With start-up and capture, a command then takes about ten seconds.
@@ -43,8 +43,8 @@ class TimingPlan:
     choose_repeat: bool = False
 
     def __post_init__(self) -> None:
-        if self.mode not in (None, "graph", "isolated"):
-            raise InputError(f"timing must be 'graph' or 'isolated', not {self.mode!r}.")
+        if self.mode not in (None, *TIMING_MODES):
+            raise InputError(f"timing must be {' or '.join(map(repr, TIMING_MODES))}, not {self.mode!r}.")
         if self.mode == "graph" and self.settings.cold_cache:
             raise InputError("A cold cache is for isolated timing. Graph timing leaves the caches as the model does.")
 

@@ -3,4 +3,4 @@
 from debugexec._types.build_info import BuildInfo, InputSpec, KernelInfo, Site, file_sha256, fingerprint, path_beside
 from debugexec._types.nodes import Argument, Node, Role, TensorInfo, TensorStats
 from debugexec._types.run import Bandwidth, Conditions, Failure, Peak, Provenance, Run
-from debugexec._types.timing import MAX_COUNT, NodeTiming, Samples, Settings, Span, Timing, TimingMode
+from debugexec._types.timing import MAX_COUNT, TIMING_MODES, NodeTiming, Samples, Settings, Span, Timing, TimingMode

@@ -3,7 +3,7 @@
 import math
 import numbers
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from debugexec._base import checked_number
 from debugexec.errors import InputError
 
 TimingMode = Literal["graph", "isolated"]
+TIMING_MODES = get_args(TimingMode)
 Samples = NDArray[np.float64]
 
 # TVM's timer wraps silently from 2**31 calls.

@@ -40,7 +40,7 @@ def libraries(tmp_path_factory):
 @pytest.fixture
 def two_pairs(monkeypatch):
     """For tests of the plumbing, as every pair is two starts of TVM."""
-    importlib.import_module("debugexec._cli.compare")  # or it would keep the patched value as its default
+    importlib.import_module("debugexec._cli.commands.compare")  # or it would keep the patched value as its default
     monkeypatch.setattr(workflow, "LEAST_PAIRS", 2)
     return {"pairs": 2, "max_pairs": 2, "seconds": 0.01}
 

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from debugexec._cli import options
-from debugexec._cli.list_tensors import node_key
+from debugexec._cli.commands.list_tensors import node_key
 from debugexec._workflows.extract.job import extract_supervised
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 from debugexec._analysis.regression.significance import Criteria
 from debugexec._cli import options, output
 from debugexec._session.model_source import ModelSource
+from debugexec._types import TIMING_MODES
 from debugexec._workflows.compare.job import DEFAULT_SECONDS, LEAST_PAIRS, compare
 
 
@@ -26,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--seconds", metavar="S", type=float, default=DEFAULT_SECONDS, help="timing a process (default: %(default)g)"
     )
-    group.add_argument("--timing", choices=("graph", "isolated"), help="default: graph on a local CPU, else isolated")
+    group.add_argument("--timing", choices=TIMING_MODES, help="default: graph on a local CPU, else isolated")
     options.add_build(parser)
     options.add_loading(parser)
     group = parser.add_argument_group("loading, where the two differ")
