@@ -30,7 +30,7 @@ NodeProto = Any
 ValueInfoProto = Any
 ExportedProgram = Any
 FxNode = Any
-SourceModel = Any  # a path, or an object of one of the formats in importers/formats.py
+SourceModel = Any  # a path, or an object of one of the formats in importers/source.py
 
 
 def identity(node: Expr | Stmt | Buffer) -> int:

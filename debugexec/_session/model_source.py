@@ -56,7 +56,8 @@ class ModelSource:
             return cls(source=model, **rest)
         if hasattr(model, "export_library"):
             return cls(lib=model, **rest)
-        raise InputError(f"{what} is a {type(model).__name__}. A model must be a file, or (graph, lib) from build().")
+        forms = "a file, what build() takes, or the (graph, lib) that it returns"
+        raise InputError(f"{what} is a {type(model).__name__}. A model must be {forms}.")
 
     @property
     def is_source(self) -> bool:

@@ -80,7 +80,7 @@ def advice(dump, gflops=VECTOR, weather=(1,), outside_us=0.0, threads=1, peak=PE
     whole = sum(timing.calls_us for timing in timings.values()) + outside_us
     timing = replace(contents(dump).timing, nodes=timings, end_to_end_us=tuple(whole))
     run = replace(contents(dump).run, conditions=replace(dump.conditions, threads=threads, peak=peak))
-    dump = changed(dump, timing=timing, run=run)
+    dump._contents = contents(changed(dump, timing=timing, run=run))  # callers go on to report on it
     return {item["kind"]: item for item in report.summarize(dump).to_dict()["advice"]}
 
 

@@ -7,7 +7,7 @@ import pytest
 from support import child_jobs
 from support.cli import cli
 
-from debugexec._cli import demo
+from debugexec._cli.commands import demo
 from debugexec._cli.main import main
 from debugexec._process.logs import VERBOSE_VARIABLE
 

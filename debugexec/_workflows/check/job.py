@@ -50,8 +50,9 @@ def check(
         given = inputs
     else:
         raise InputError(f"inputs must be a dict of arrays by name, or a file, not a {type(inputs).__name__}.")
-    options = BuildOptions.of(target=target, input_shapes=input_shapes, pipeline=pipeline, fuse=fuse, schedule=schedule)
     parsed = ModelSource.parse(model, device=device)
+    fuse = fuse or (pipeline is not None and not parsed.is_source)  # the pipeline says how that build was fused
+    options = BuildOptions.of(target=target, input_shapes=input_shapes, pipeline=pipeline, fuse=fuse, schedule=schedule)
     return _check_here(CheckJob(parsed, given, options, source, tolerance, None if out is None else Path(out)))
 
 

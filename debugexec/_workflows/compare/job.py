@@ -108,7 +108,7 @@ def _gather(sides: Sequence[Side], criteria: Criteria) -> Evidence:
 
 def _looks(pairs: int, most: int | None) -> tuple[int, ...]:
     pairs = checked_number("pairs", pairs, LEAST_PAIRS, _MOST_PAIRS, whole=True)
-    most = checked_number("max_pairs, which is at least pairs,", 3 * pairs if most is None else most, pairs, whole=True)
+    most = checked_number("max_pairs (at least pairs)", 3 * pairs if most is None else most, pairs, whole=True)
     return tuple(sorted({pairs, min(2 * pairs, most), most}))
 
 

@@ -29,7 +29,7 @@ def extract(dump: DumpSource, node: int | str, out: str | os.PathLike[str], *, m
     wanted = _choose_node(opened, node)
     with _publishing(Path(out)) as draft:
         is_file = model is None or as_path(model)
-        _extract(opened.path, wanted, draft, _locate(opened, as_path(model)) if is_file else model)
+        _extract(opened.path, wanted, draft, _locate(opened, as_path(model or None)) if is_file else model)
     return Path(out) / SCRIPT
 
 
@@ -104,6 +104,8 @@ def _extract(dump: Path, node: Node, folder: Path, model: object) -> None:
         library = _library_file(session.provenance)
     else:
         source = ModelSource.parse(model, entry=opened.conditions.entry, device=opened.conditions.device or "cpu")
+        if source.is_source and source.path is None:
+            raise InputError("model must be a file, a module from create() or (graph, lib), not a source in memory.")
         session, library = Session.open(source), source.lib_path
     write_node(opened, node, session.program, library, folder)
 

@@ -10,7 +10,7 @@ from debugexec._workflows.check.references.spill import Spill
 from debugexec._workflows.check.references.torch_eager import TorchEager
 from debugexec.errors import InputError
 
-# By the names in importers/formats.py. A format that is not here can be built, but not checked.
+# By the names in importers/source.py. A format that is not here can be built, but not checked.
 _FRAMEWORKS: dict[str | None, Callable[[SourceModel], Framework]] = {"onnx": OnnxRuntime, "torch": TorchEager}
 
 
