@@ -10,7 +10,7 @@ from debugexec._measure.plan import Selection
 from debugexec._process import progress
 from debugexec._runtime import compat, tensors
 from debugexec._runtime.program import Call, Observer, Program
-from debugexec._types import Node, TensorInfo
+from debugexec._types import TensorInfo
 
 
 class Announcer(Observer):
@@ -83,7 +83,7 @@ class TensorCapture(Announcer):
             )
             if any(info.stats and (info.stats.nan or info.stats.inf) for info in outputs):
                 self._examine_weights(call, outputs)
-        self._writer.add_node(with_cost(Node(**{**vars(node), "outputs": outputs}), self._kernels))
+        self._writer.add_node(with_cost(node, self._kernels, outputs=outputs))
         self.bar.update()
 
 

@@ -32,12 +32,12 @@ _MOST_CACHED = 4096
 _cache: dict[tuple[object, ...], tuple[object, Cost]] = {}
 
 
-def with_cost(node: Node, kernels: Mapping[str, KernelInfo]) -> Node:
+def with_cost(node: Node, kernels: Mapping[str, KernelInfo], **changes: object) -> Node:
     """The node with its `flops` and `bytes_touched`, which are None where its kernel is not described."""
     kernel = kernels.get(node.kernel)
     flops, touched = node_cost(kernel, node.args) if kernel else (None, None)
     # Capture calls this for every node, and `dataclasses.replace` is slower.
-    return Node(**{**vars(node), "flops": flops, "bytes_touched": touched})
+    return Node(**{**vars(node), **changes, "flops": flops, "bytes_touched": touched})
 
 
 def node_cost(kernel: KernelInfo, args: Sequence[Argument]) -> Cost:
