@@ -12,7 +12,7 @@ from debugexec._build.importers.source import FORMATS, Imported
 from debugexec._build.options import BuildOptions, Transform
 from debugexec._build.shapes import Shape
 from debugexec._build.targets import parse_target
-from debugexec._process import logs
+from debugexec._process import logs, progress
 from debugexec._types import BuildInfo, fingerprint
 from debugexec.errors import InputError
 
@@ -55,14 +55,17 @@ def compile_model(model: SourceModel, options: BuildOptions) -> tuple[BuildInfo,
     target = parse_target("llvm" if options.target is None else options.target)
     stages = pipelines.stages(options, target)
     path = model_path(model)
-    imported = _import(path or model, options.input_shapes)
+    name = path.name if path else "the model"
+    with progress.phase(f"importing {name}"):
+        imported = _import(path or model, options.input_shapes)
     names = NameTracker(imported)
     lowered = names.module
-    with names.watching(), logs.quiet():
-        for stage in stages:
-            lowered = stage.run(lowered, target)
-    with pipelines.cannot_compile(target):
-        lib = tvm.relax.build(lowered, target, relax_pipeline=None)
+    with progress.phase(f"compiling {name}"):
+        with names.watching(), logs.quiet():
+            for stage in stages:
+                lowered = stage.run(lowered, target)
+        with pipelines.cannot_compile(target):
+            lib = tvm.relax.build(lowered, target, relax_pipeline=None)
     functions = names.sites(lowered)
     described = kernels.describe_kernels(lowered)
     info = BuildInfo(

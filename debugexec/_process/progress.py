@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import mmap
+import os
 import pickle
 import struct
 import threading
@@ -20,6 +21,7 @@ T = TypeVar("T")
 
 # The board is memory shared with the parent: a count of the beats, and then the latest, pickled.
 BOARD_BYTES = 1 << 17
+PHASE_LIMIT_VARIABLE = "DEBUGEXEC_PHASE_TIMEOUT"
 _COUNT = struct.Struct("Q")
 
 _board: mmap.mmap | None = None
@@ -38,6 +40,8 @@ class Heartbeat:
     node: Node | None = None
     expected_s: float | None = None
     """How long this step should take beyond the timeout; None where no deadline applies."""
+    limit_s: float | None = None
+    """For a phase, the most that it may take in all."""
     run: str | None = None
     is_remote: bool = False
 
@@ -50,8 +54,27 @@ def attach(board: mmap.mmap) -> None:
 def beat(activity: str, node: Node | None = None, expected_s: float | None = 0.0) -> None:
     """Announces a step. Call it before anything that could crash or hang. `activity` completes "while ..."."""
     if _board is not None:
-        brief = node and (node.index, node.name[:500], node.kernel[:500], tuple(n[:200] for n in node.layers[:64]))
-        _post(activity=activity, node=brief, expected_s=_open_ended_s if expected_s is None else expected_s)
+        expected_s = _open_ended_s if expected_s is None else expected_s
+        _post(activity=activity, node=node and _shortened(node), expected_s=expected_s, limit_s=None)
+
+
+def _shortened(node: Node) -> Node:
+    """What a crash leaves of a node: its names and arguments, cut to fit the board."""
+    args = node.args if sum(200 + len(str(arg.name or arg.value)) for arg in node.args) < BOARD_BYTES // 8 else ()
+    layers, ops = (tuple(name[:200] for name in names[:32]) for names in (node.layers, node.ops))
+    return Node(node.index, node.name[:500], node.kernel[:500], layers, ops, args)
+
+
+@contextlib.contextmanager
+def phase(activity: str, expected_s: float | None = None) -> Iterator[None]:
+    """A long step with nothing to count: it shows a running clock, and obeys --phase-timeout."""
+    beat(activity, expected_s=expected_s)
+    _post(limit_s=float(os.environ.get(PHASE_LIMIT_VARIABLE) or 0) or None)
+    try:
+        with working(activity):
+            yield
+    finally:
+        beat(activity, expected_s=expected_s)
 
 
 @contextlib.contextmanager
@@ -93,8 +116,7 @@ def last_beat(board: mmap.mmap) -> Heartbeat:
         fields = pickle.loads(board[_COUNT.size :])
     except Exception:  # nothing posted yet, or caught in the middle of a write
         return Heartbeat()
-    brief = fields.pop("node", None)
-    return Heartbeat(**fields, node=brief and Node(*brief))
+    return Heartbeat(**fields)
 
 
 def bar(description: str, total: int | None, unit: str, **style: Any) -> "tqdm[NoReturn]":

@@ -7,7 +7,7 @@ from typing import Any
 from debugexec._base import as_path, require_file
 from debugexec._build.build import compile_model, source_kind
 from debugexec._build.options import BuildOptions
-from debugexec._process import logs, progress
+from debugexec._process import logs
 from debugexec._process.supervisor import supervise
 from debugexec._types import BuildInfo, Provenance, file_sha256
 from debugexec.errors import InputError
@@ -93,8 +93,7 @@ class ModelSource:
         self.check()
         if self.lib is not None or not self.is_source:
             return self
-        progress.beat(f"compiling {self.path or 'the model'}", expected_s=None)
-        with progress.working(f"compiling {self.path.name if self.path else 'the model'}"), logs.quiet():
+        with logs.quiet():
             info, lib = compile_model(self.source, self.options)
         return replace(self, graph=info, lib=lib)
 
