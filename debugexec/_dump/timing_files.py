@@ -25,6 +25,10 @@ class TimingIndex:
     end_to_end_us: tuple[float, ...] = ()
     end_to_end_method: str | None = None
     pass_starts_us: tuple[float, ...] = ()
+    once: tuple[int, ...] = ()
+    """The nodes that were not repeated."""
+    cpu_share: float | None = None
+    notes: tuple[str, ...] = ()
 
 
 def flatten(timing: Timing) -> tuple[TimingIndex, list[Samples], list[Samples]]:
@@ -42,6 +46,9 @@ def flatten(timing: Timing) -> tuple[TimingIndex, list[Samples], list[Samples]]:
         timing.end_to_end_us,
         timing.end_to_end_method,
         timing.pass_starts_us,
+        tuple(index for index, node in timing.nodes.items() if node.once),
+        timing.cpu_share,
+        timing.notes,
     )
     return index, [node.repeats_us for node in nodes], calls
 
@@ -53,14 +60,18 @@ def read(folder: Path) -> Timing:
             raise ValueError("a count is too small")
         if not all(0 <= time < layout.LONGEST_US for time in index.end_to_end_us + index.pass_starts_us):
             raise ValueError("a time is out of range")
+        if index.cpu_share is not None and not 0 <= index.cpu_share <= 1:
+            raise ValueError("the processor's share is out of range")
+        once = set(index.once)
         repeats = _pieces(folder, layout.REPEATS, index.repeat_counts)
         calls = _pieces(folder, layout.CALLS, index.call_counts)
         columns = zip(index.nodes, index.numbers, repeats, calls, index.devices, strict=True)
         nodes = {
-            node: NodeTiming(number, means, singles if len(singles) else None, device)
+            node: NodeTiming(number, means, singles if len(singles) else None, device, node in once)
             for node, number, means, singles, device in columns
         }
-    return Timing(index.mode, index.settings, nodes, index.end_to_end_us, index.end_to_end_method, index.pass_starts_us)
+    whole = index.end_to_end_us, index.end_to_end_method
+    return Timing(index.mode, index.settings, nodes, *whole, index.pass_starts_us, index.cpu_share, index.notes)
 
 
 def _pieces(folder: Path, name: str, counts: tuple[int, ...]) -> list[Samples]:

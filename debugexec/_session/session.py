@@ -40,14 +40,15 @@ class Session:
     def open(cls: type[S], model: ModelSource, rpc: RpcSession = None) -> S:
         """Builds the model if need be, and loads it with its weights, on this machine or behind `rpc`."""
         model = model.compiled()
-        progress.beat(supervisor.LOADING, expected_s=None)
-        description, device = loading.describe(model.graph, model.lib), model.device
+        with progress.phase(supervisor.LOADING, expected_s=None):
+            description, device = loading.describe(model.graph, model.lib), model.device
         if rpc is not None:
             progress.note_remote()
-            progress.beat("uploading the model", expected_s=_upload_s(model))
-        if device is None or isinstance(device, str):
-            device = devices.choose(device, getattr(description, "target", None), rpc)
-        program = loading.load_program(description, model.lib, device, model.entry)
+        activity, expected_s = (supervisor.LOADING, None) if rpc is None else ("uploading the model", _upload_s(model))
+        with progress.phase(activity, expected_s):
+            if device is None or isinstance(device, str):
+                device = devices.choose(device, getattr(description, "target", None), rpc)
+            program = loading.load_program(description, model.lib, device, model.entry)
         if model.params:
             with model.params.open("rb") as file:
                 program.inputs.load_params(file, f"The weights in {model.params}")

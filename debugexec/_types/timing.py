@@ -58,6 +58,8 @@ class NodeTiming:
     """Every call, in order; None where a call is too short to time singly."""
     device: str | None = None
     """Which device of a farm timed it."""
+    once: bool = False
+    """The call takes or returns an opaque object, so it was not repeated. Its one sample is from the model's run."""
 
     @property
     def samples_us(self) -> Samples:
@@ -76,6 +78,11 @@ class Timing:
     """What ran the whole model, or why nothing did."""
     pass_starts_us: tuple[float, ...] = ()
     """For `graph` timing, when each pass began. Its nodes follow without a gap."""
+    cpu_share: float | None = None
+    """The share of its wall time in which the timing thread had a processor: about 1 on an idle machine. None where
+    that is unknown, as it is off the local CPU."""
+    notes: tuple[str, ...] = ()
+    """Sentences that say how far the times can be trusted."""
 
 
 @dataclass(frozen=True)
