@@ -7,7 +7,15 @@ from typing import Any
 
 from debugexec._analysis.layers import main_layer
 from debugexec._analysis.numerics.closeness import Errors
-from debugexec._analysis.numerics.divergence import COMPARED, Divergence, Findings, NodeResult, ranked
+from debugexec._analysis.numerics.divergence import (
+    AGREEING,
+    COMPARED,
+    Divergence,
+    Findings,
+    NodeResult,
+    OutputResult,
+    ranked,
+)
 from debugexec._base import counted, listing
 from debugexec._base.records import encode
 from debugexec.report._formats.result import Result
@@ -65,6 +73,8 @@ class DivergenceReport(Result):
             "compared": self.compared,
             "not_compared": len(findings.nodes) - self.compared,
             "notes": [*findings.doubts, *findings.notes],
+            "caveats": list(findings.caveats),
+            "outputs": list(map(_output_record, findings.outputs or ())),
             **findings.details,
             "nodes": self.records(),
         }
@@ -110,6 +120,10 @@ def _record(result: NodeResult) -> dict[str, Any]:
     }
 
 
+def _output_record(output: OutputResult) -> dict[str, Any]:
+    return {"name": output.name, "status": output.status, "reason": output.reason, **_figures(output.errors)}
+
+
 def _figures(errors: Errors | None) -> dict[str, Any]:
     if errors is None:
         return dict(_NO_ERRORS)
@@ -118,15 +132,39 @@ def _figures(errors: Errors | None) -> dict[str, Any]:
 
 
 def _verdict(findings: Findings) -> str:
+    return " ".join([_finding(findings), *findings.caveats])
+
+
+def _finding(findings: Findings) -> str:
     compared = findings.count(*COMPARED)
     if first := findings.first_divergence:
+        if first.headline:
+            return first.headline
         where = first.name if first.index is None else f"node {first.index} {first.name!r}"
         if first.layer:
             return f"Diverges at layer {first.layer!r} ({first.op}), in {where}."
         return f"Diverges at {where}" + (f", layers {listing(first.layers, 4)}." if first.layers else ".")
-    if findings.outcome == "agrees":
+    if findings.outcome != "agrees":
+        return " ".join(["Inconclusive:", *(findings.doubts if compared else ()), *_gaps(findings)])
+    if compared:
         return f"No divergence in the {compared:,} of {counted(len(findings.nodes), 'node')} compared."
-    return " ".join(["Inconclusive:", *([] if compared else ["no node's values could be compared."]), *findings.doubts])
+    return f"No divergence in the model's {counted(len(findings.outputs or ()), 'output')}; no node was compared."
+
+
+def _gaps(findings: Findings) -> Iterator[str]:
+    """What keeps the outputs from deciding."""
+    outputs = findings.outputs or ()
+    if not findings.count(*COMPARED):
+        if not any(output.status in COMPARED for output in outputs):
+            yield "no node's values could be compared."
+        yield from findings.doubts
+    if findings.doubts:
+        return
+    if unsettled := [output for output in outputs if output.status not in AGREEING]:
+        reasons = (f"{output.name} ({output.reason or output.status.replace('_', ' ')})" for output in unsettled)
+        yield f"Not every output is known to agree: {listing(reasons, 4)}."
+    elif findings.outputs == ():
+        yield "The model's outputs are not known."
 
 
 def _divergence(first: Divergence) -> Iterator[str]:
@@ -147,6 +185,8 @@ def _error_lines(errors: Errors, subject: str) -> Iterator[str]:
     wrong = f"{errors.mismatched:,} of {counted(errors.elements, 'element')}"
     largest = "-" if errors.max_abs_error is None else f"{errors.max_abs_error:.3g}"
     yield f"{subject}: {wrong} {limits}. Largest finite error: {largest}."
+    if errors.nonfinite_mismatched:
+        yield f"{_unlike(errors.nonfinite_mismatched)}, which that figure leaves out."
     if worst := errors.worst:
         actual, expected = (f"{v:.7g}" if isinstance(v, float) else v for v in (worst.actual, worst.expected))
         yield f"Worst element: {list(worst.index)} is {actual}, expected {expected}."
@@ -162,11 +202,30 @@ def _coverage(findings: Findings) -> Iterator[str]:
         yield "Not compared: " + ", ".join(f"{count:,} ({reason})" for reason, count in reasons.items()) + "."
     if methods := findings.details.get("aligned_by"):
         yield "Aligned by " + ", ".join(f"{method} ({count:,})" for method, count in methods.items()) + "."
-    if outputs := findings.details.get("outputs"):
-        differing = [output["name"] for output in outputs if output["status"] != "match"]
-        largest = max(output["max_abs_error"] or 0 for output in outputs)
-        state = f"beyond tolerance in {listing(differing, 4)}" if differing else "within tolerance"
-        yield f"Model outputs: {state}; largest finite error {largest:.3g}."
+    if findings.outputs:
+        yield f"Model outputs: {'; '.join(_output_states(findings.outputs))}."
+
+
+def _output_states(outputs: tuple[OutputResult, ...]) -> Iterator[str]:
+    groups = {
+        "wrong in": ("diverged", "inherited"),
+        "beyond tolerance by rounding alone in": ("rounding",),
+        "not compared in": ("not_compared", "statistics_match"),
+    }
+    for words, statuses in groups.items():
+        if names := [output.name for output in outputs if output.status in statuses]:
+            yield f"{words} {listing(names, 4)}"
+    if all(output.status == "match" for output in outputs):
+        yield "within tolerance"
+    measured = [output.errors for output in outputs if output.errors]
+    if sizes := [errors.max_abs_error for errors in measured if errors.max_abs_error is not None]:
+        yield f"largest finite error {max(sizes):.3g}"
+    if left_out := sum(errors.nonfinite_mismatched for errors in measured):
+        yield f"{_unlike(left_out)}, which no figure includes"
+
+
+def _unlike(count: int) -> str:
+    return f"NaN or Inf differs in {counted(count, 'element')}"
 
 
 def _closing(findings: Findings) -> Iterator[str]:
@@ -213,5 +272,9 @@ def _table(findings: Findings, title: str, results: list[NodeResult], wide: bool
         "Status": [result.status.replace("_", " ") for result in results],
         **{header: column(rows, key, form.format) for header, (key, form) in figures.items()},
     }
+    titles = [title]
+    if any(row["nonfinite_mismatched"] for row in rows):
+        columns["NaN/Inf"] = [f"{row['nonfinite_mismatched']:,}" if row["nonfinite_mismatched"] else "" for row in rows]
+        titles.append("NaN/Inf counts the elements where those differ. The error figures leave them out.")
     spare = "Node" if all(result.node.layers for result in results) else None
-    return Table(columns, {"Layer", "Node", "Status"}, [title], wide=wide, spare=spare)
+    return Table(columns, {"Layer", "Node", "Status"}, titles, wide=wide, spare=spare)

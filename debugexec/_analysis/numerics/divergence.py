@@ -11,6 +11,7 @@ Status = Literal["match", "rounding", "inherited", "diverged", "statistics_match
 """`rounding` and `inherited` nodes differ in the run, but are right when given the reference's inputs."""
 Cause = Literal["operator", "context", "fusion", "build", "unknown"]
 COMPARED = ("match", "rounding", "inherited", "diverged")
+AGREEING = ("match", "rounding")
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,17 @@ class NodeResult:
     """What only `check`, or only `diff`, knows of a node."""
     read_error: str | None = None
     """Why a stored tensor could not be read."""
+
+
+@dataclass(frozen=True)
+class OutputResult:
+    """One of the model's outputs, whether a kernel made it or not."""
+
+    name: str
+    status: Status
+    errors: Errors | None = None
+    reason: str | None = None
+    """Why there are no figures, or what is wrong other than the values."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +59,8 @@ class Divergence:
     """The file of the smallest model that shows the fault."""
     index_b: int | None = None
     """From `diff`: the node's index in the second dump."""
+    headline: str | None = None
+    """The verdict, where no single node may be blamed."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +78,10 @@ class Findings:
     details: dict[str, Any] = field(default_factory=dict)
     model: str | None = None
     """The model's name alone, where `actual` also says how it was built."""
+    outputs: tuple[OutputResult, ...] | None = None
+    """They decide the outcome. None leaves that to the nodes."""
+    caveats: tuple[str, ...] = ()
+    """Sentences that belong in the verdict itself, whatever the outcome."""
 
     def count(self, *statuses: str) -> int:
         return sum(result.status in statuses for result in self.nodes)
@@ -72,7 +90,10 @@ class Findings:
     def outcome(self) -> Literal["diverged", "agrees", "inconclusive"]:
         if self.first_divergence:
             return "diverged"
-        return "agrees" if self.count(*COMPARED) and not self.doubts else "inconclusive"
+        if self.outputs is None:
+            return "agrees" if self.count(*COMPARED) and not self.doubts else "inconclusive"
+        all_agree = all(output.status in AGREEING for output in self.outputs)
+        return "agrees" if self.outputs and all_agree and not self.doubts else "inconclusive"
 
 
 def severity(errors: Errors) -> tuple[bool, bool, float]:

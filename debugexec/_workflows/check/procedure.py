@@ -96,7 +96,7 @@ def check_subject(subject: Subject, tolerance: Tolerance, out: Path | None) -> F
         search.rerun_suspects()
         first = search.first_divergence(subject.recipe, out and writer.folder / "reproducer")
     notes = [program.info.names_note if program.info else None, *search.notes]
-    if not first and any(output["status"] != "match" for output in search.outputs()):
+    if not first and any(output.status == "rounding" for output in search.outputs()):
         notes.append("No node is wrong on the reference's inputs: the outputs differ by rounding that has built up.")
     return Findings(
         "check",
@@ -107,7 +107,8 @@ def check_subject(subject: Subject, tolerance: Tolerance, out: Path | None) -> F
         doubts=(reference.failure,) if reference.failure else (),
         notes=tuple(filter(None, notes)),
         model=subject.name,
-        details={"outputs": search.outputs(), "dump": out and str(writer.folder)},
+        outputs=search.outputs(),
+        details={"dump": out and str(writer.folder)},
     )
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from debugexec._analysis.numerics.closeness import Errors
-from debugexec._analysis.numerics.divergence import Divergence, NodeResult, Status, severity
+from debugexec._analysis.numerics.divergence import Divergence, NodeResult, OutputResult, Status, severity
 from debugexec._base import Array, dtypes
 from debugexec._dump.dump import Dump, contents
 from debugexec._measure.capture import Announcer
@@ -165,12 +165,14 @@ class Search:
                 named = any(info.name for info in node.outputs)
                 yield NodeResult(node, reason="no reference value" if named else "no source tensor", details=own)
 
-    def outputs(self) -> list[dict[str, object]]:
-        probes = sorted((probe for probe in self._probes if probe.is_model_output), key=lambda probe: probe.position)
-        return [
-            {"name": probe.tensor, "status": probe.status, "max_abs_error": probe.errors.max_abs_error}
-            for probe in probes
-        ]
+    def outputs(self) -> tuple[OutputResult, ...]:
+        probes = {probe.position: probe for probe in self._probes if probe.is_model_output}
+        return tuple(
+            OutputResult(name, probes[position].status, probes[position].errors)
+            if position in probes
+            else OutputResult(name, "not_compared")
+            for position, name in enumerate(self._reference.framework.outputs)
+        )
 
 
 class _Corrector(Announcer):
