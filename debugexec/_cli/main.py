@@ -1,9 +1,7 @@
 """Picks the command, and turns errors into a message and an exit status."""
 
 import argparse
-import contextlib
 import importlib
-import io
 import os
 import sys
 import traceback
@@ -11,6 +9,7 @@ import warnings
 from collections.abc import Sequence
 
 from debugexec._base import cause
+from debugexec._process import progress, streams, termination
 from debugexec._process.logs import VERBOSE_VARIABLE
 from debugexec._version import VERSION
 from debugexec.errors import DebugExecError, DebugExecWarning, DeviceError, KernelError
@@ -56,15 +55,17 @@ def make_parser(commands: Sequence[str]) -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv)
+    with streams.forgiving(), termination.unwinding():
+        return _run(list(sys.argv[1:] if argv is None else argv))
+
+
+def _run(words: list[str]) -> int:
     verbose = "-v" in words or "--verbose" in words  # for a failure before they are parsed
     try:
         args = make_parser(words[:1]).parse_args(words)
         if verbose := args.verbose:
             os.environ[VERBOSE_VARIABLE] = "1"
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(errors="backslashreplace")
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), progress.limiting_phases(getattr(args, "phase_timeout", None)):
             warnings.simplefilter("always" if verbose else "ignore")
             warnings.simplefilter("default", DebugExecWarning)
             warnings.showwarning = lambda message, *_, **__: _say("note", message)
@@ -82,12 +83,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         _say("interrupted", "finished runs are whole, and a cut one opens as incomplete.")
         return INTERRUPTED
-    except BrokenPipeError:  # as under `| head`
-        _discard_stdout()
-        return 0
     except OSError as error:  # such as a full disk behind stdout
         _say("error", f"{error.strerror or error}" + (f": {error.filename}." if error.filename else "."))
-        _discard_stdout()
         return BAD_INPUT
     except Exception as error:  # Python's own status of 1 would read as a finding
         if verbose:
@@ -95,12 +92,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         advice = f"Please report this bug in debugexec {VERSION} to its maintainers, with the output of --verbose."
         _say("internal error", f"{type(error).__name__}: {cause(error).rstrip('.')}. {advice}")
         return INTERNAL_ERROR
-
-
-def _discard_stdout() -> None:
-    """Sends stdout nowhere, so that flushing its buffer at exit does not fail again."""
-    with contextlib.suppress(OSError):
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _say(kind: str, message: object) -> None:

@@ -78,6 +78,12 @@ def timing_plan(args: argparse.Namespace) -> TimingPlan:
 def add_timeout(parser: argparse.ArgumentParser) -> None:
     meaning = "give up on a kernel that makes no progress for this long (default: %(default)g; 0 never does)"
     parser.add_argument("--timeout", metavar="SECONDS", type=_seconds, default=DEFAULT_TIMEOUT_S, help=meaning)
+    add_phase_timeout(parser)
+
+
+def add_phase_timeout(parser: argparse.ArgumentParser) -> None:
+    meaning = "give up if importing, compiling or loading a model takes longer than this (default: no limit)"
+    parser.add_argument("--phase-timeout", metavar="SECONDS", type=_seconds, help=meaning)
 
 
 def _seconds(text: str) -> float:

@@ -14,7 +14,7 @@ import warnings
 from multiprocessing.connection import Connection
 from typing import Any, Literal, NoReturn
 
-from debugexec._process import logs, progress
+from debugexec._process import logs, progress, streams
 from debugexec.errors import DebugExecError, DebugExecWarning
 
 Kind = Literal["reply", "warning", "error"]
@@ -45,6 +45,7 @@ def next_order() -> Any:
 def main(channel: int, board: int, needs_torch: bool) -> NoReturn:
     global _channel
     _channel = Connection(channel)
+    streams.fill_closed_descriptors()
     _die_with_parent()
     _separate_output()
     progress.attach(mmap.mmap(board, progress.BOARD_BYTES))
@@ -64,8 +65,7 @@ def main(channel: int, board: int, needs_torch: bool) -> NoReturn:
 
 def _exit() -> NoReturn:
     """Ends the process without running destructors, which would wait for a remote device that may be frozen."""
-    with contextlib.suppress(OSError):
-        sys.stderr.flush()
+    streams.stderr().flush()
     os._exit(0)
 
 
@@ -97,7 +97,8 @@ def _die_with_parent() -> None:
 
 def _separate_output() -> None:
     """Python's stderr stays the user's. What native code prints never mixes with a result on stdout."""
-    sys.stdout = sys.stderr = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")
+    sys.stderr = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")
+    sys.stdout = sys.stderr = streams.stderr()
     if not logs.is_verbose():
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     os.dup2(2, 1)

@@ -3,10 +3,11 @@
 import contextlib
 import os
 import re
-import sys
 import tempfile
 import threading
 from collections.abc import Iterator
+
+from debugexec._process import streams
 
 VERBOSE_VARIABLE = "DEBUGEXEC_VERBOSE"
 _LOG_LINE = re.compile(rb"\[\d\d:\d\d:\d\d\] \S+:\d+: ")
@@ -24,15 +25,17 @@ def quiet() -> Iterator[None]:
         yield
         return
     try:
-        with tempfile.TemporaryFile() as held, os.fdopen(os.dup(2), "wb") as real:
-            sys.stderr.flush()
+        streams.fill_closed_descriptors()
+        with tempfile.TemporaryFile() as held, os.fdopen(os.dup(2), "wb", buffering=0) as real:
+            streams.stderr().flush()
             os.dup2(held.fileno(), 2)
             try:
                 yield
             finally:
-                sys.stderr.flush()
+                streams.stderr().flush()
                 os.dup2(real.fileno(), 2)
                 held.seek(0)
-                real.writelines(line for line in held if line.strip() and not _LOG_LINE.match(line))
+                with contextlib.suppress(OSError):
+                    real.writelines(line for line in held if line.strip() and not _LOG_LINE.match(line))
     finally:
         _redirecting.release()

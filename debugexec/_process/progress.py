@@ -7,11 +7,14 @@ import os
 import pickle
 import struct
 import threading
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
+from debugexec._base import checked_number
+from debugexec._process import streams
 from debugexec._types import Node
 
 if TYPE_CHECKING:
@@ -22,6 +25,7 @@ T = TypeVar("T")
 # The board is memory shared with the parent: a count of the beats, and then the latest, pickled.
 BOARD_BYTES = 1 << 17
 PHASE_LIMIT_VARIABLE = "DEBUGEXEC_PHASE_TIMEOUT"
+FIRST_LOG_LINE_S, LOG_LINE_EVERY_S = 10.0, 30.0
 _COUNT = struct.Struct("Q")
 
 _board: mmap.mmap | None = None
@@ -35,13 +39,29 @@ class Loading(str):
 
 
 @dataclass(frozen=True)
+class Phase:
+    activity: str
+    started_at: float
+    """By `time.monotonic`, which all processes of a machine share."""
+    limit_s: float | None
+
+    @property
+    def elapsed_s(self) -> float:
+        return time.monotonic() - self.started_at
+
+    @property
+    def is_overdue(self) -> bool:
+        return self.limit_s is not None and self.elapsed_s > self.limit_s
+
+
+@dataclass(frozen=True)
 class Heartbeat:
     activity: str = "starting"
     node: Node | None = None
     expected_s: float | None = None
     """How long this step should take beyond the timeout; None where no deadline applies."""
-    limit_s: float | None = None
-    """For a phase, the most that it may take in all."""
+    phase: Phase | None = None
+    """The long step that this one is part of."""
     run: str | None = None
     is_remote: bool = False
 
@@ -55,7 +75,7 @@ def beat(activity: str, node: Node | None = None, expected_s: float | None = 0.0
     """Announces a step. Call it before anything that could crash or hang. `activity` completes "while ..."."""
     if _board is not None:
         expected_s = _open_ended_s if expected_s is None else expected_s
-        _post(activity=activity, node=node and _shortened(node), expected_s=expected_s, limit_s=None)
+        _post(activity=activity, node=node and _shortened(node), expected_s=expected_s)
 
 
 def _shortened(node: Node) -> Node:
@@ -67,14 +87,76 @@ def _shortened(node: Node) -> Node:
 
 @contextlib.contextmanager
 def phase(activity: str, expected_s: float | None = None) -> Iterator[None]:
-    """A long step with nothing to count: it shows a running clock, and obeys --phase-timeout."""
-    beat(activity, expected_s=expected_s)
-    _post(limit_s=float(os.environ.get(PHASE_LIMIT_VARIABLE) or 0) or None)
-    try:
+    """Announces a long step with nothing to count. It shows a running clock, and obeys --phase-timeout.
+
+    A supervising process keeps both the clock and the deadline, as native code may hold this one's interpreter lock.
+    """
+    if _board is None:
         with working(activity):
             yield
+        return
+    outer = _posted.get("phase")
+    beat(activity, expected_s=expected_s)
+    _post(phase=Phase(activity, time.monotonic(), _phase_limit_s()))
+    try:
+        yield
     finally:
-        beat(activity, expected_s=expected_s)
+        _post(phase=outer)
+
+
+def _phase_limit_s() -> float | None:
+    value: str | float = os.environ.get(PHASE_LIMIT_VARIABLE) or 0.0
+    with contextlib.suppress(ValueError):
+        value = float(value)
+    return checked_number(PHASE_LIMIT_VARIABLE, value, 0) or None
+
+
+@contextlib.contextmanager
+def limiting_phases(seconds: float | None) -> Iterator[None]:
+    """Sets the deadline of each phase in the child processes started meanwhile. None leaves it as it is."""
+    previous = os.environ.get(PHASE_LIMIT_VARIABLE)
+    if seconds is not None:
+        os.environ[PHASE_LIMIT_VARIABLE] = str(0 if seconds == float("inf") else seconds)
+    try:
+        yield
+    finally:
+        os.environ.pop(PHASE_LIMIT_VARIABLE, None)
+        if previous is not None:
+            os.environ[PHASE_LIMIT_VARIABLE] = previous
+
+
+class PhaseClock:
+    """Shows another process's phase: as a running clock on a terminal, and as an occasional line in a log."""
+
+    def __init__(self) -> None:
+        self._phase: Phase | None = None
+        self._bar: tqdm[NoReturn] | None = None
+        self._next_line_s = FIRST_LOG_LINE_S
+
+    def show(self, current: Phase | None) -> None:
+        """Call it several times a second, and with None to clear the clock."""
+        if current != self._phase:
+            if self._bar is not None:
+                self._bar.close()
+            self._phase, self._bar, self._next_line_s = current, None, FIRST_LOG_LINE_S
+        if current is None:
+            return
+        if streams.stderr().isatty():
+            if self._bar is None:
+                self._bar = _clock(current.activity)
+            self._bar.update()
+        elif current.elapsed_s >= self._next_line_s:
+            self._next_line_s = current.elapsed_s + LOG_LINE_EVERY_S
+            text = f"debugexec: still {_one_line(current.activity)} after {current.elapsed_s:.0f} s"
+            print(text, file=streams.stderr(), flush=True)
+
+
+def _clock(description: str) -> "tqdm[NoReturn]":
+    return bar(_one_line(description), None, "", bar_format="{desc}: {elapsed}", miniters=1)
+
+
+def _one_line(text: str) -> str:
+    return "".join(each if each.isprintable() else "?" for each in text)
 
 
 @contextlib.contextmanager
@@ -121,7 +203,18 @@ def last_beat(board: mmap.mmap) -> Heartbeat:
 
 def bar(description: str, total: int | None, unit: str, **style: Any) -> "tqdm[NoReturn]":
     """Shown only on a terminal, and only once the work has taken a second."""
-    return _bar_class()(desc=description, total=total, unit=unit, delay=1, leave=False, disable=None, **style)
+    file = streams.stderr()
+    return _bar_class()(
+        desc=description,
+        total=total,
+        unit=unit,
+        file=file,
+        delay=1,
+        leave=False,
+        disable=None,
+        dynamic_ncols=True,
+        **style,
+    )
 
 
 @functools.cache
@@ -148,7 +241,7 @@ def working(description: str) -> Iterator[None]:
         while not done.wait(0.5):
             shown.update()
 
-    with bar(description, None, "", bar_format="{desc}: {elapsed}") as shown:
+    with _clock(description) as shown:
         ticker = threading.Thread(target=tick, daemon=True)
         ticker.start()
         try:

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 from debugexec._base import warn
 from debugexec._dump.writer import record_failure
-from debugexec._process import progress
+from debugexec._process import progress, streams
 from debugexec._process.child import Kind
 from debugexec._types import Failure
 from debugexec.errors import DebugExecError, DeviceError, InputError, KernelError
@@ -58,6 +58,8 @@ class Worker:
         self._message: tuple[Kind, Any] | None = None
         self._warnings: list[str] = []
         self._beats, self._last_beat_at = -1, 0.0
+        self._clock = progress.PhaseClock()
+        streams.fill_closed_descriptors()
         self._channel, far_end = connection.Pipe()
         # The file has no name, so not even SIGKILL leaves it behind.
         with far_end, tempfile.TemporaryFile() as board:
@@ -95,6 +97,7 @@ class Worker:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         """Lets the child finish its step, ends it, and repeats its warnings."""
+        self._clock.show(None)
         self._channel.close()
         try:
             if kind is None or issubclass(kind, DebugExecError):
@@ -119,11 +122,14 @@ class Worker:
         if kind == "warning":
             self._warnings.append(content)
         else:
+            self._clock.show(None)
             self._message = kind, content
 
     def _check_health(self) -> None:
+        self._clock.show(progress.last_beat(self._board).phase)
         # A process that the child started can hold the channel open after the child's end.
         if (self._process.poll() is not None or self._is_hung()) and not self._channel.poll():
+            self._clock.show(None)
             self._message = "error", self._explain_death()
 
     def _exits_within(self, seconds: float) -> bool:
@@ -132,12 +138,14 @@ class Worker:
         return self._process.returncode is not None
 
     def _is_hung(self) -> bool:
-        expected_s = progress.last_beat(self._board).expected_s
+        beat = progress.last_beat(self._board)
+        if beat.phase and beat.phase.is_overdue:
+            return True
         if (beats := progress.beat_count(self._board)) != self._beats:
             self._beats, self._last_beat_at = beats, time.monotonic()
-        if not self._timeout or expected_s is None:
+        if not self._timeout or beat.expected_s is None:
             return False
-        return time.monotonic() - self._last_beat_at > self._timeout + 3 * expected_s
+        return time.monotonic() - self._last_beat_at > self._timeout + 3 * beat.expected_s
 
     def _explain_death(self) -> DebugExecError:
         """The error for a child that crashed, or that hangs and is killed here. It is recorded in its run too."""
@@ -146,7 +154,13 @@ class Worker:
         beat = progress.last_beat(self._board)
         where = f"in {beat.node.describe()}" if beat.node else f"while {beat.activity}"
         is_frozen = status is None and beat.is_remote
-        if is_frozen:
+        if status is None and beat.phase and beat.phase.is_overdue:
+            message = (
+                f"Gave up after {beat.phase.limit_s:g} s of {beat.phase.activity}. If the model is only large, raise "
+                "--phase-timeout. If TVM never finishes, try other --input-shape values (symbolic or fixed), "
+                "--no-fuse, or exporting the model again without sequence and control-flow operators."
+            )
+        elif is_frozen:
             message = (
                 f"The device gave no answer for {self._timeout:g} s {where}. Its server is frozen or cut off, "
                 "or a kernel never ends: restart the server. If it is only slow, raise --timeout."

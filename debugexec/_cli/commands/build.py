@@ -14,6 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--out", metavar="FILE.so", type=Path, required=True, help="the library to write; .tar is left unlinked"
     )
     parser.add_argument("--cc", metavar="COMPILER", help="the linker for another processor")
+    options.add_phase_timeout(parser)
     options.add_build(parser)
 
 

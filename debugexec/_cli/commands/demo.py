@@ -7,6 +7,7 @@ from debugexec._workflows.profile.demo import profile_demo
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_dump_root(parser)
+    options.add_phase_timeout(parser)
 
 
 def run(args: argparse.Namespace) -> None:
