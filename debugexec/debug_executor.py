@@ -84,6 +84,8 @@ class GraphModuleDebug(GraphModule):
         super().__init__(ModuleSession.open(model))
         self._dumps = DumpRoot(self._session, dump_root)
         self.debug_datum = DebugResult(self._dumps)
+        if compat.HAS_DEBUGGER and setup.classic_files is not False:
+            self._dumps.write_graph()
 
     def run(
         self,

@@ -5,13 +5,17 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from debugexec._base import listing, warn
+from debugexec._base import Array, listing, warn
 from debugexec._runtime import compat, tensors
 from debugexec._runtime.program import Program, Recording
 from debugexec._session import generated_inputs
 from debugexec._session.session import Session
-from debugexec._types import Provenance
-from debugexec.errors import InputError
+from debugexec._types import InputSpec, Provenance
+from debugexec.errors import DebugExecError, InputError
+
+if compat.HAS_DEBUGGER:  # its scripts catch TVMError, which cannot be a base where that TVM is absent
+    for _kind in DebugExecError.__subclasses__():
+        _kind.__bases__ = (DebugExecError, compat.tvm.TVMError, *_kind.__bases__[1:])
 
 
 class ModuleSession(Session):
@@ -31,19 +35,22 @@ class ModuleSession(Session):
         return {name: value for name, value in values.items() if name not in folded}
 
     @contextlib.contextmanager
-    def stand_in_inputs(self) -> Iterator[None]:
-        """Classic scripts time a model without setting its inputs. Those are made up, for this block alone."""
+    def stand_in_inputs(self, weights: bool = True) -> Iterator[None]:
+        """Classic scripts time a model without setting its inputs or `weights`. Those are made up, for this block."""
         inputs, provenance, unset = self.inputs, self.provenance, self.inputs.unset()
         specs = [inputs.specs[position] for position in unset]
         # Where no weight is known as such, several unset inputs are likely to be weights.
         are_data = len(unset) == 1 or any(spec.is_weight for spec in inputs.specs)
-        if not (compat.HAS_DEBUGGER and unset and are_data) or any(spec.is_weight for spec in specs):
+        are_data = are_data and not any(spec.is_weight for spec in specs)
+        if not (compat.HAS_DEBUGGER and unset and (are_data or weights)):
             yield
             return
         self.provenance = replace(provenance, generated_inputs=tuple(map(inputs.label, unset)))
         try:
-            warn(f"{listing(self.provenance.generated_inputs)}: not set, so seeded values were made up.")
-            with inputs.replaced(dict(zip(unset, generated_inputs.generate(specs, {}), strict=True))):
+            remedy = "" if are_data else " The times hold, but the tensors mean nothing until load_params() is called."
+            warn(f"{listing(self.provenance.generated_inputs)}: not set, so seeded values were made up.{remedy}")
+            made = map(_kept_small, generated_inputs.generate(specs, {}), specs)
+            with inputs.replaced(dict(zip(unset, made, strict=True))):
                 yield
         finally:
             self.provenance = provenance
@@ -71,7 +78,7 @@ class ModuleSession(Session):
         if (executor := self.program.executor()) is None:
             self.record()
             return
-        with self.stand_in_inputs():
+        with self.stand_in_inputs(weights=False):  # it is run for its outputs
             self.inputs.arguments()
             executor["run"]()
         self.executor_ran_last, self._recorded_revision = True, None
@@ -94,6 +101,13 @@ class ModuleSession(Session):
         outputs = self.outputs() if self.output_targets else []
         for position, target in self.output_targets.items():
             copy_into(target, outputs[position], f"The tensor given for output {position}")
+
+
+def _kept_small(values: Array, spec: InputSpec) -> Array:
+    """Divides a weight by the number of terms that it sums, or a deep model would overflow."""
+    if not (spec.is_weight and values.dtype.kind == "f" and values.size and values.ndim > 1):
+        return values
+    return (values * (len(values) / values.size)).astype(values.dtype)
 
 
 def copy_into(out: compat.Tensor | None, tensor: compat.Tensor, what: str = "out") -> compat.Tensor:

@@ -198,9 +198,14 @@ def test_a_misspelt_input_is_an_error(module, wrap):
 def test_unset_weights_are_named(tmp_path):
     lib = builds.forked()
     module = debug_executor.create(lib.get_graph_json(), lib.lib, tvm.cpu(), tmp_path)
+    module.set_input(data=DATA)
     with pytest.raises(InputError, match="weights are not set: 'p0', 'p1'"):
-        module.run(data=DATA)
-    assert not list(tmp_path.iterdir())
+        module["run"]()
+    assert names(tmp_path) == [FOLDER]
+    for time_it in (module.run, module.profile, module.benchmark, module.run_individual):
+        with pytest.warns(DebugExecWarning, match="'p0', 'p1': not set.*tensors mean nothing"):
+            time_it(number=1, repeat=1)
+    assert module.dump.conditions.generated_inputs == ("p0", "p1")
     module.set_input(**lib.get_params())
     module.run(**QUICK)
     assert_same(outputs(module), outputs(stock(lib, data=DATA)))
