@@ -51,6 +51,13 @@ def _timing(dump: Dump) -> str:
     return f"{timing.mode}, cold cache" if timing.settings and timing.settings.cold_cache else timing.mode
 
 
+def _shapes(dump: Dump) -> list[object]:
+    """Of the inputs, and of all that each kernel reads and writes. A scalar may be a size too."""
+    inputs = [(info.shape, info.dtype) for info in contents(dump).run.inputs]
+    args = [[(arg.shape, arg.dtype, arg.value) for arg in node.args] for node in dump.nodes]
+    return [inputs, args, [[info.describe() for info in node.outputs] for node in dump.nodes]]
+
+
 def _remote(dump: Dump) -> str | None:
     """A run that knows its device and names no remote was local."""
     return dump.conditions.remote or (dump.conditions.device and "none")
@@ -59,19 +66,21 @@ def _remote(dump: Dump) -> str | None:
 # Differences are listed in this order. A condition is here twice where released reports list it in two places.
 _CONDITIONS = (
     _Condition("nodes", Use.POOL, lambda dump: [(node.index, node.kernel) for node in dump.nodes]),
-    _Condition("shapes", Use.POOL, lambda dump: [[info.describe() for info in node.outputs] for node in dump.nodes]),
-    _Condition("model", Use.DIFF, lambda dump: (digest := dump.conditions.model_sha256) and f"hash {digest[:12]}"),
+    _Condition("shapes", Use.POOL, _shapes),
+    _Condition(
+        "model", Use.POOL | Use.DIFF, lambda dump: (digest := dump.conditions.model_sha256) and f"hash {digest[:12]}"
+    ),
     _Condition("timing", Use.POOL | Use.DIFF, _timing),
     _Condition("tvm_version", Use.OPPERF),
     _Condition("target", Use.ALL, show=target_text),
     _Condition("schedules", Use.POOL, lambda dump: {name: info.tir for name, info in contents(dump).kernels.items()}),
     _Condition("fused", Use.DIFF),
-    _Condition("entry", Use.DIFF),
+    _Condition("entry", Use.POOL | Use.DIFF),
     _Condition("device", Use.ALL),
     _Condition("remote", ~Use.COMPARE, _remote, part_of="device"),
     _Condition("processor", ~Use.COMPARE, part_of="device"),
     _Condition("threads", Use.ALL),
-    _Condition("tvm_version", Use.DIFF),
+    _Condition("tvm_version", Use.POOL | Use.DIFF),
     *(_Condition(name, Use.COMPARE) for name in ("inputs", "timing")),
     *(
         _Condition(name, Use.OPPERF)

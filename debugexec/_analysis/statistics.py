@@ -24,6 +24,11 @@ class Distribution(NamedTuple):
     p99_us: float
 
     @property
+    def typical_us(self) -> float:
+        """A time that one slow sample cannot move: the median, or the lower of two."""
+        return self.p50_us if self.samples > 2 else self.min_us
+
+    @property
     def unsupported(self) -> list[str]:
         """The percentiles that this many samples cannot support."""
         return [name for name, needed in SAMPLES_NEEDED.items() if self.samples < needed]

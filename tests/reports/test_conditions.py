@@ -9,7 +9,7 @@ from debugexec._analysis.conditions import Use, differences
 from debugexec.errors import DumpError
 
 
-def test_diff_names_what_pooling_overlooks_or_sums_up(tmp_path):
+def test_diff_names_what_pooling_sums_up(tmp_path):
     a = write_dump(tmp_path / "a", [{}], device="cpu:0", processor="Old", tvm_version="1")
     b = write_dump(tmp_path / "b", [{}], device="cpu:0", processor="New", remote="board:9090")
     found = debugexec.diff(a, b).to_dict()["differing_conditions"]
@@ -18,7 +18,7 @@ def test_diff_names_what_pooling_overlooks_or_sums_up(tmp_path):
         ("processor", "Old", "New"),
         ("tvm_version", "1", "unknown"),
     ]
-    with pytest.raises(DumpError, match="differ in device, so"):
+    with pytest.raises(DumpError, match="differ in device, tvm_version, so"):
         report.summarize([a, b])
 
 

@@ -9,12 +9,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from debugexec._analysis.profile.caveats import was_busy
 from debugexec._analysis.profile.summary import NodeRow, Summary
 from debugexec._base import counted, duration, figure
 from debugexec._types import Node
 
 # Below this, a model's time is call overhead, and no schedule or target changes it.
 _SHORTEST_KERNEL_US = 20
+_LEAST_RUNS = 3
 _WORTH_A_THREAD_US = 200
 _WORTH_A_THREAD_FLOPS = 1 << 19
 # One chain of scalar additions, each waiting for the last, stays below this on any processor.
@@ -38,7 +40,7 @@ class Advice:
 
 
 def advise(summary: Summary) -> list[Advice]:
-    if not summary.total_us:
+    if not summary.typical_total_us:
         return []
     found = [advice for rule in _RULES if (advice := rule(summary))]
     return sorted(found, key=lambda advice: -advice.at_stake_us)
@@ -57,13 +59,23 @@ def _time(rows: list[NodeRow]) -> float:
     return sum(row.mean_us for row in rows)
 
 
+def _share(summary: Summary, rows: list[NodeRow]) -> float:
+    """In percent, and by typical times, so that one slow call is no evidence."""
+    return 100 * sum(row.typical_us for row in rows) / summary.typical_total_us
+
+
 def _portion(summary: Summary, rows: list[NodeRow], noun: str) -> str:
-    return f"{summary.share(_time(rows)):.0f}% of the time is in {counted(len(rows), noun)}"
+    return f"{_share(summary, rows):.0f}% of the time is in {counted(len(rows), noun)}"
 
 
 def _lasts(row: NodeRow, microseconds: float) -> bool:
-    """Whether its median call takes that long, so that one slow call does not make a kernel hot."""
-    return row.time is not None and row.time.p50_us >= microseconds
+    """Whether it takes that long in two samples at least, so that one slow call does not make a kernel hot."""
+    return row.time is not None and row.time.samples > 1 and row.typical_us >= microseconds
+
+
+def _is_sampled(row: NodeRow) -> bool:
+    """Whether more than one call stands behind its time."""
+    return bool(row.time and row.timing and (row.time.samples > 1 or row.timing.number > 1))
 
 
 def _contractions(summary: Summary) -> list[NodeRow]:
@@ -78,7 +90,7 @@ def _unscheduled(summary: Summary) -> Advice | None:
         for row in _contractions(summary)
         if summary.kernels[row.node.kernel].scheduled is False and (row.roofline.percent_of_peak or 0) < 30
     ]
-    if summary.share(_time(rows)) < 15:
+    if _share(summary, rows) < 15:
         return None
     evidence = _portion(summary, rows, "unscheduled matmul or convolution node")
     if all(row.node.flops for row in rows):
@@ -117,7 +129,7 @@ def _scalar_speed(summary: Summary) -> Advice | None:
     ]
     # A matrix times a vector waits for memory, however well it is scheduled.
     rows = [row for row in rows if _flops_by_shape(row.node) >= 4 * _largest_argument(row.node)]
-    if summary.share(_time(rows)) < 15:
+    if _share(summary, rows) < 15:
         return None
     gflops = sum(_flops_by_shape(row.node) for row in rows) / _time(rows) / 1e3
     evidence = (
@@ -143,7 +155,7 @@ def _single_thread(summary: Summary) -> Advice | None:
         and (row.node.flops or math.inf) >= _WORTH_A_THREAD_FLOPS
         and summary.kernels[row.node.kernel].parallel is False
     ]
-    if summary.share(_time(rows)) < 25:
+    if _share(summary, rows) < 25:
         return None
     evidence = f"{_portion(summary, rows, 'node')} with no parallel loop, so 1 of {threads} threads works."
     action = "Build with --schedule parallel (schedule='parallel')."
@@ -152,7 +164,7 @@ def _single_thread(summary: Summary) -> Advice | None:
 
 def _vector_instructions(summary: Summary) -> Advice | None:
     unused, rows = summary.run.conditions.unused_vector_features, _contractions(summary)
-    if not unused or summary.share(_time(rows)) < 15:
+    if not unused or _share(summary, rows) < 15:
         return None
     portion = _portion(summary, rows, "matmul or convolution node")
     evidence = f"The target does not use this processor's {', '.join(unused)}, and {portion}."
@@ -172,9 +184,9 @@ def _unfused(summary: Summary) -> Advice | None:
     rows = [
         row
         for row, own in zip(summary.rows, producers, strict=True)
-        if row.time and _kind(summary, row) == "elementwise" and not read_once.isdisjoint(own)
+        if _is_sampled(row) and _kind(summary, row) == "elementwise" and not read_once.isdisjoint(own)
     ]
-    if len(rows) < 2 or summary.share(_time(rows)) < 1:
+    if len(rows) < 2 or _share(summary, rows) < 1:
         return None
     evidence = f"The build is unfused: {_portion(summary, rows, 'elementwise node')} that could join a producer."
     action = "Build with debugexec build, or pass relax_pipeline=relax.get_default_pipeline(target) to tvm.compile."
@@ -183,9 +195,9 @@ def _unfused(summary: Summary) -> Advice | None:
 
 def _layout(summary: Summary) -> Advice | None:
     rows = [row for row in summary.timed if _lasts(row, _SHORTEST_KERNEL_US) and _kind(summary, row) == "layout"]
-    if summary.share(_time(rows)) < 30:
+    if _share(summary, rows) < 30:
         return None
-    worst = max(rows, key=lambda row: row.mean_us).node
+    worst = max(rows, key=lambda row: row.typical_us).node
     evidence = f"{_portion(summary, rows, 'node')} that only move data; the slowest is node {worst.index}."
     action = "Keep one layout from input to output, and bind weights as constants so that their transposes fold."
     return Advice("layout", _time(rows), evidence, action)
@@ -193,7 +205,7 @@ def _layout(summary: Summary) -> Advice | None:
 
 def _outside_kernels(summary: Summary) -> Advice | None:
     gap, whole = summary.gap_us, summary.end_to_end
-    if gap is None or whole is None or summary.timing is None:
+    if gap is None or whole is None or whole.samples < _LEAST_RUNS or summary.timing is None or was_busy(summary):
         return None
     # The fastest run is used, so that noise is no evidence. Nodes timed alone are up to a fifth faster anyway.
     least_gap = whole.min_us - sum(row.time.p50_us for row in summary.timed if row.time)
@@ -213,7 +225,7 @@ def _noise(summary: Summary) -> Advice | None:
     if summary.total_us < 10 * _SHORTEST_KERNEL_US:
         return None
     action = "Close other programs, raise --repeat, and trust p50 over the mean."
-    excess = summary.total_us - sum(row.time.p50_us for row in summary.timed if row.time)
+    excess = summary.total_us - summary.typical_total_us
     # A shared machine's clock wanders by a fifth either way, which moves all nodes alike and misleads nobody.
     if summary.share(excess) >= 25:
         evidence = f"The measurement was noisy: slow outliers make up {summary.share(excess):.0f}% of the node sum."

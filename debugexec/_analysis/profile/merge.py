@@ -1,12 +1,13 @@
 """Several runs of one model as one, with their samples pooled."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from debugexec._analysis.conditions import Use, differences
 from debugexec._dump.dump import Dump, changed, contents
-from debugexec._types import NodeTiming, Timing
+from debugexec._types import NodeTiming
 from debugexec.errors import DumpError
 
 
@@ -28,7 +29,9 @@ def merge_runs(dumps: Sequence[Dump]) -> Dump:
     nodes = {index: _pool([t.nodes[index] for t in timings if index in t.nodes]) for index in indices}
     end_to_end = tuple(sample for timing in timings for sample in timing.end_to_end_us)
     last = timings[-1]
-    pooled = Timing(last.mode, last.settings, nodes, end_to_end, last.end_to_end_method)
+    share = min((timing.cpu_share for timing in timings if timing.cpu_share is not None), default=None)
+    notes = tuple(dict.fromkeys(note for timing in timings for note in timing.notes))
+    pooled = replace(last, nodes=nodes, end_to_end_us=end_to_end, pass_starts_us=(), cpu_share=share, notes=notes)
     return changed(latest, timing=pooled, spans=())
 
 

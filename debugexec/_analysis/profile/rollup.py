@@ -18,12 +18,17 @@ class KernelGroup:
     time: statistics.Distribution | None
     """Of one call, over the samples of every node that uses the kernel."""
 
+    @property
+    def typical_us(self) -> float:
+        return sum(row.typical_us for row in self.rows)
+
 
 @dataclass
 class LayerGroup:
     path: tuple[str, ...]
     total_us: float = 0.0
     """Of everything below it."""
+    typical_us: float = 0.0
     node_count: int = 0
     rows: list[NodeRow] = field(default_factory=list)
     """The nodes directly in it."""
@@ -32,7 +37,7 @@ class LayerGroup:
     def descendants(self, by_time: bool = True) -> Iterator["LayerGroup"]:
         """Depth first. A level that only wraps one other is passed over."""
         children = list(self.children.values())
-        for child in sorted(children, key=lambda group: -group.total_us) if by_time else children:
+        for child in sorted(children, key=lambda group: -group.typical_us) if by_time else children:
             if child.rows or len(child.children) > 1:
                 yield child
             yield from child.descendants(by_time)
@@ -63,5 +68,6 @@ def by_layer(rows: Sequence[NodeRow], fold: bool = False) -> LayerGroup:
         lineage[-1].rows.append(row)
         for group in lineage:
             group.total_us += row.mean_us
+            group.typical_us += row.typical_us
             group.node_count += 1
     return root

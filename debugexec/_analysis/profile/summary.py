@@ -24,6 +24,11 @@ class NodeRow(NamedTuple):
         """Zero for a node that was not timed, so that sums need no care."""
         return self.time.mean_us if self.time else 0.0
 
+    @property
+    def typical_us(self) -> float:
+        """What nodes are ranked by."""
+        return self.time.typical_us if self.time else 0.0
+
 
 def node_rows(dump: Dump) -> list[NodeRow]:
     timings = contents(dump).node_timings
@@ -47,6 +52,7 @@ class Summary:
         self.rows = node_rows(dump)
         self.timed = [row for row in self.rows if row.time]
         self.total_us = sum(row.mean_us for row in self.timed)
+        self.typical_total_us = sum(row.typical_us for row in self.timed)
         whole = self.timing.end_to_end_us if self.timing else ()
         self.end_to_end = statistics.describe(np.array(whole)) if whole else None
 

@@ -3,7 +3,7 @@
 from debugexec._analysis import layers
 from debugexec._analysis.conditions import conditions_text
 from debugexec._analysis.numerics import nonfinite
-from debugexec._analysis.profile import advice
+from debugexec._analysis.profile import advice, caveats
 from debugexec._analysis.profile.summary import Summary
 from debugexec._base import counted, duration, size
 from debugexec.report._formats.sheet import Sheet, Table
@@ -39,10 +39,11 @@ def headline(summary: Summary) -> list[str]:
     parts.insert(0, f"End to end {duration(whole.mean_us)}" if whole else "End to end not measured")
     if whole and whole.mean_us and gap is not None:
         parts.append(f"gap {duration(gap)} ({100 * gap / whole.mean_us:.1f}%)")
-    slowest = max(summary.timed, key=lambda row: row.mean_us)
+    slowest = max(summary.timed, key=lambda row: row.typical_us)
     name = layers.main_layer(slowest.node) or slowest.node.name
     return [
         ", ".join(parts) + ".",
+        *caveats.caveats(summary),
         f"Slowest: node {slowest.node.index} {name}, {duration(slowest.mean_us)} "
         f"({summary.share(slowest.mean_us):.1f}% of the node sum).",
     ]
@@ -56,7 +57,7 @@ def method(summary: Summary) -> str | None:
         "graph": "Timing: graph (whole passes in model order)",
         "isolated": "Timing: isolated (each node alone, on the device's timer)",
     }[timing.mode]
-    used = [row.timing for row in summary.timed if row.timing and row.node.kernel != "__nop"]
+    used = [row.timing for row in summary.timed if row.timing and row.node.kernel != "__nop" and not row.timing.once]
     if timing.settings and used:
         low, high = min(node.number for node in used), max(node.number for node in used)
         text += f", number={low}" + (f" to {high}" if high > low else "") + f", repeat={timing.settings.repeat}"
@@ -68,7 +69,8 @@ def method(summary: Summary) -> str | None:
 
 
 def footnotes(summary: Summary) -> list[str]:
-    lines = [method(summary), f"Conditions: {conditions_text(summary.run.conditions)}."]
+    lines = [method(summary), *(summary.timing.notes if summary.timing else ())]
+    lines += [f"Conditions: {conditions_text(summary.run.conditions)}."]
     peak = summary.memory_peak
     if peak and peak.live_bytes:
         lines.append(f"Memory: intermediate tensors peak at {size(peak.live_bytes)}, at node {peak.node.index}.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import pairwise
 
 from debugexec._analysis.profile.summary import Summary
 from debugexec._base import counted, figure, size
@@ -9,6 +10,7 @@ from debugexec.report._formats.sheet import Columns, Table, column, layer_column
 from debugexec.report._profile.view import Record, View, records
 
 _TEXT_COLUMNS = {"Node", "Layer", "Kernel", "Shape", "Bound", "Device"}
+_SAMPLE_COUNTS: dict[str | None, str] = {"repeat means": "{}r", "single call": "once"}
 # Each is shown if some node has its field, and all but the first only in a wide table.
 _OPTIONAL_COLUMNS: tuple[tuple[str, str, Callable[..., str]], ...] = (
     ("Peak", "percent_of_peak", "{:.0f}%".format),
@@ -32,6 +34,10 @@ def rows_table(summary: Summary, view: View, wide: bool, default_top: int | None
         notes.append(f"* Too few samples ({needs}); raise number or repeat.")
     if any(row.get("sample_kind") == "repeat means" for row in rows):
         notes.append("N is single calls; with r, it is repeat means, as calls were not timed singly.")
+    if any(row.get("sample_kind") == "single call" for row in rows):
+        notes.append("An N of once is a call that keeps state, and was not repeated.")
+    if view.sort in (None, "time") and view.by != "layer" and any(b > 1.5 * a for a, b in pairwise(times_us)):
+        notes.append("The rows are in the order of their median times, which an outlier cannot change.")
     scale, unit = (1e3, "ms") if max(times_us, default=0) >= 1e4 else (1, "µs")
     spare = "Node" if all(row.get("main_layer") for row in rows) else None
     return Table(_columns(view.by, rows, scale, unit, wide), _TEXT_COLUMNS, notes=notes, wide=wide, spare=spare)
@@ -48,7 +54,7 @@ def _columns(by: str, rows: list[Record], scale: float, unit: str, wide: bool) -
     named = by == "node" and present("main_layer")
     spread = ("min", "p50", "p90", "p99", "max", "std") if wide or not named else ("p50", "p90", "p99")
     times = {f"Mean {unit}" if name == "mean" else name: time_column(rows, name, scale) for name in ("mean", *spread)}
-    times["N"] = [f"{row['samples']}{'r' if row.get('sample_kind') == 'repeat means' else ''}" for row in rows]
+    times["N"] = [_SAMPLE_COUNTS.get(row.get("sample_kind"), "{}").format(row["samples"]) for row in rows]
     if by == "kernel":
         return {"Kernel": column(rows, "kernel"), **group, **times}
     columns = {"#": column(rows, "index"), **({"Layer": layer_column(rows)} if named else {})}

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from debugexec._analysis import layers
 from debugexec._analysis.numerics import nonfinite
-from debugexec._analysis.profile import advice, rollup
+from debugexec._analysis.profile import advice, caveats, rollup
 from debugexec._analysis.profile.summary import NodeRow, Summary
 from debugexec._analysis.statistics import Distribution
 from debugexec._base import records as stored
@@ -53,26 +53,26 @@ class View:
 def records(summary: Summary, view: View) -> tuple[list[Record], int]:
     """The chosen rows, and how many there were to choose from."""
     if view.by == "node":
-        rows = _choose(summary.rows, view, lambda row: (row.node.name, row.mean_us, row.time))
+        rows = _choose(summary.rows, view, lambda row: (row.node.name, row.typical_us, row.time))
         return [node_record(summary, row) for row in rows], len(summary.rows)
     if view.by == "kernel":
         kernels = rollup.by_kernel(summary.rows)
-        chosen = _choose(kernels, view, lambda group: (group.kernel, group.total_us, group.time))
+        chosen = _choose(kernels, view, lambda group: (group.kernel, group.typical_us, group.time))
         return [_kernel_record(summary, group) for group in chosen], len(kernels)
     groups = list(rollup.by_layer(summary.rows, view.fold).descendants(by_time=view.sort != "order"))
     # Time is the order among siblings: the rows stay a tree.
     tree = View("layer", "name" if view.sort == "name" else "order", view.top)
-    branches = _choose(groups, tree, lambda group: ("/".join(group.path), group.total_us, None))
+    branches = _choose(groups, tree, lambda group: ("/".join(group.path), group.typical_us, None))
     return [_layer_record(summary, group) for group in branches], len(groups)
 
 
 def _choose(items: Sequence[T], view: View, facts: Callable[[T], tuple[str, float, Distribution | None]]) -> list[T]:
-    """The top rows are the largest by the sort's own measure, or else by time."""
+    """The top rows are the largest by the sort's own measure, or else by their typical time."""
     by_measure = view.sort not in (None, "order", "name")
     positions = list(range(len(items)))
     if by_measure or view.top:
         field = f"{view.sort}_us"
-        measures = [getattr(time, field, total) for _, total, time in map(facts, items)]
+        measures = [getattr(time, field, typical) for _, typical, time in map(facts, items)]
         positions = sorted(positions, key=lambda position: -measures[position])[: view.top]
     if not by_measure:
         positions.sort(key=(lambda position: facts(items[position])[0]) if view.sort == "name" else None)
@@ -94,7 +94,9 @@ def node_record(summary: Summary, row: NodeRow) -> Record:
         "shape": " ".join([info.describe() for info in node.outputs]),
         "share_percent": summary.share(row.mean_us) if timing else None,
         **_time_fields(row.time),
-        "sample_kind": timing and ("repeat means" if timing.calls_us is None else "calls"),
+        "sample_kind": timing
+        and ("single call" if timing.once else "repeat means" if timing.calls_us is None else "calls"),
+        "typical_us": row.time and row.typical_us,
         "number": timing and timing.number,
         "repeats_us": timing.repeats_us.tolist() if timing else [],
         "live_bytes": row.live_bytes,
@@ -139,6 +141,8 @@ def document(summary: Summary, view: View) -> dict[str, Any]:
         "end_to_end_samples": whole.samples if whole else 0,
         "end_to_end_method": timing and timing.end_to_end_method,
         "gap_us": summary.gap_us,
+        "caveats": caveats.caveats(summary),
+        "cpu_share": timing and timing.cpu_share,
         "nonfinite_examined": nonfinite.was_examined(summary.dump),
         "first_nonfinite": _nonfinite_record(summary.first_nonfinite),
         "first_nan": _nonfinite_record(summary.first_nan),
