@@ -3,6 +3,7 @@
 import re
 
 from debugexec._types import Node
+from debugexec._types.build_info import MODULE_MARK
 
 # "layer.0" is one level, and "attn.c_attn" is two.
 _SEPARATOR = re.compile(r"/|\.(?!\d)")
@@ -13,11 +14,19 @@ _MAX_DEPTH = 64
 UNKNOWN = "(layer unknown)"
 
 
+def is_heavy(operator: str) -> bool:
+    return bool(_HEAVY_OP.search(operator))
+
+
 def main_layer(node: Node) -> str | None:
-    """The layer that a fused node's time is charged to: its matmul or convolution, else its first."""
-    for layer, op in zip(node.layers, node.ops, strict=False):
-        if _HEAVY_OP.search(op):
+    """The layer that a fused node's time is charged to: its matmul or convolution, else its first or innermost."""
+    named = list(zip(node.layers, node.ops, strict=False))
+    for layer, op in named:
+        if is_heavy(op):
             return layer
+    if named and all(op.endswith(MODULE_MARK) for _, op in named):
+        # An outer module adds only glue, such as a residual sum, to the work of an inner one.
+        return max(node.layers, key=lambda layer: layer.count("."))
     return node.layers[0] if node.layers else None
 
 
@@ -32,5 +41,6 @@ def module_path(node: Node, fold: bool = False) -> tuple[str, ...]:
     if layer is None:
         return (UNKNOWN,)
     parts = [part for part in _SEPARATOR.split(layer, _MAX_DEPTH) if part] or [layer]
-    modules = parts[:-1] or parts
+    is_module = any(name == layer and op.endswith(MODULE_MARK) for name, op in zip(node.layers, node.ops, strict=False))
+    modules = parts if is_module else parts[:-1] or parts
     return tuple(_BLOCK_NUMBER.sub("*", part) for part in modules) if fold else tuple(modules)

@@ -3,17 +3,19 @@
 import importlib
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
 from debugexec._build.foreign import Executable, SourceModel, Target
 from debugexec._build.importers.onnx_model import model_sha256
 from debugexec._build.importers.source import FORMATS, Imported
+from debugexec._build.names import known_builds
 from debugexec._build.options import BuildOptions, Transform
 from debugexec._build.shapes import Shape
 from debugexec._build.targets import parse_target
 from debugexec._process import logs, progress
-from debugexec._types import BuildInfo, fingerprint
+from debugexec._types import BuildInfo
 from debugexec.errors import InputError
 
 # Files that people may take for a source model, unless an importer claims them.
@@ -34,7 +36,8 @@ def build(
     """Compiles a model, and returns `(graph, lib)`: JSON text that describes it, and a stock TVM executable.
 
     Args:
-        model: An ONNX file or ModelProto, a `.pt2` file or ExportedProgram, or a Relax IRModule.
+        model: An ONNX file or ModelProto, a `.pt2` file or ExportedProgram, a Relax IRModule, or a
+            `relax.frontend.nn.Module` that has `get_default_spec`.
         target: A TVM target, its JSON or dict, a string such as "llvm -mcpu=skylake", or "native".
         input_shapes: Shapes by input name. A string dimension is symbolic.
         pipeline: A pass, a function from module to module or a name, to use in place of TVM's pipeline.
@@ -49,7 +52,7 @@ def build(
 def compile_model(model: SourceModel, options: BuildOptions) -> tuple[BuildInfo, Executable]:
     tvm = require_current_tvm()
     from debugexec._build import pipelines, signature
-    from debugexec._build.costs import kernels
+    from debugexec._build.description import describe_build
     from debugexec._build.names.tracker import NameTracker
 
     target = parse_target("llvm" if options.target is None else options.target)
@@ -58,29 +61,23 @@ def compile_model(model: SourceModel, options: BuildOptions) -> tuple[BuildInfo,
     name = path.name if path else "the model"
     with progress.phase(f"importing {name}"):
         imported = _import(path or model, options.input_shapes)
-    names = NameTracker(imported)
-    lowered = names.module
+    names = NameTracker()
+    names.start(imported)
+    lowered = imported.module
     with progress.phase(f"compiling {name}"):
         with names.watching(), logs.quiet():
             for stage in stages:
                 lowered = stage.run(lowered, target)
         with pipelines.cannot_compile(target):
             lib = tvm.relax.build(lowered, target, relax_pipeline=None)
-    functions = names.sites(lowered)
-    described = kernels.describe_kernels(lowered)
-    info = BuildInfo(
-        fingerprint=fingerprint(lib.as_text()),
-        tvm_version=tvm.__version__,
-        target=str(target),
+    info = replace(
+        describe_build(lib, lowered, target, names),
         inputs=signature.describe_inputs(imported.module, imported.source_names),
-        functions=functions,
-        kernels=described,
-        fused=names.saw_fusion or any(name.startswith("fused_") for name in described),
-        names_note=names.note,
         source=str(path) if path else None,
         source_sha256=model_sha256(path) if path else None,
         options=options.record(str(target)),
     )
+    known_builds.remember(info, lib)
     return info, lib
 
 

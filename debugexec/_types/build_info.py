@@ -13,6 +13,8 @@ from debugexec.errors import InputError
 
 FORMAT = "debugexec-build"
 VERSION = 1
+# Ends the operator of a layer whose name is a module's path, and not the name of a node inside a module.
+MODULE_MARK = " (module)"
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import mmap
 import os
 import re
 import warnings
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
@@ -96,18 +97,25 @@ def all_nodes(graph: GraphProto) -> Iterator[NodeProto]:
 
 
 def name_nodes(model: ModelProto) -> None:
-    """Names an unnamed node `<operator>_<position>`, and a repeated one `<name>_<position>`, in place."""
-    nodes = list(all_nodes(model.graph))
+    """Gives each node its layer name, in place."""
+    for node, name in list(_layer_names(model.graph)):
+        node.name = name
+
+
+def _layer_names(graph: GraphProto) -> Iterator[tuple[NodeProto, str]]:
+    """An unnamed node is called `<operator>_<position>`, and a repeated one `<name>_<position>`."""
+    nodes = list(all_nodes(graph))
     taken = {node.name for node in nodes}
     seen = {""}
     for position, node in enumerate(nodes):
-        if node.name in seen:
+        name = node.name
+        if name in seen:
             name = f"{node.name or node.op_type}_{position}"
             while name in taken:
                 name += "_"
-            node.name = name
             taken.add(name)
-        seen.add(node.name)
+        seen.add(name)
+        yield node, name
 
 
 def real_inputs(model: ModelProto) -> list[ValueInfoProto]:
@@ -164,29 +172,52 @@ def _convert(model: ModelProto) -> tuple[IRModule, list[Layer] | None]:
         with reraised_as(InputError, _CANNOT_IMPORT):
             return onnx_frontend.from_onnx(model), None
     importer = stock(None, "float32")
-    convert = importer._convert_operator
-    nodes = {node.name: node for node in all_nodes(model.graph)}
-    layers: list[Layer] = []
-
-    def convert_and_record(op_name: str, inputs: list[Expr], attrs: dict[str, Any], *rest: Any, **options: Any) -> Expr:
-        node = nodes.get(attrs.get("tvm_custom", {}).get("name"))
-        where = f"node {node.name!r}" if node else "a node"
-        with reraised_as(InputError, f"TVM cannot import {where} ({op_name}): "):
-            result = convert(op_name, inputs, attrs, *rest, **options)
-        if node:
-            layers.append(Layer(node.name, op_name, result, tuple(name or None for name in node.output)))
-        return result
-
-    importer._convert_operator = convert_and_record
     opset = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 1)
     try:
-        return importer.from_onnx(model.graph, opset), layers if layers or not nodes else None
+        with recording_layers(importer, model.graph, explain_errors=True) as layers:
+            return importer.from_onnx(model.graph, opset), layers if layers or not model.graph.node else None
     except InputError:
         raise
     except Exception as error:
         raise _import_error(model, error) from None
+
+
+@contextlib.contextmanager
+def recording_layers(importer: Any, graph: GraphProto, explain_errors: bool = False) -> Iterator[list[Layer]]:
+    """Yields a list that gains a layer for each node that TVM's importer converts."""
+    convert = importer._convert_operator
+    names = {tuple(node.output): name for node, name in _layer_names(graph)}
+    unique_names = Counter(node.name for node in all_nodes(graph))
+    waiting: dict[tuple[str, str], deque[NodeProto]] = defaultdict(deque)
+    for node in _in_import_order(graph):
+        waiting[node.name, node.op_type].append(node)
+    layers: list[Layer] = []
+
+    def convert_and_record(op_name: str, inputs: list[Expr], attrs: dict[str, Any], *rest: Any, **options: Any) -> Expr:
+        namesakes = waiting.get((attrs.get("tvm_custom", {}).get("name"), op_name))
+        if not namesakes:
+            return convert(op_name, inputs, attrs, *rest, **options)
+        node = namesakes.popleft()
+        name = node.name if node.name and unique_names[node.name] == 1 else names[tuple(node.output)]
+        explained = reraised_as(InputError, f"TVM cannot import node {name!r} ({op_name}): ")
+        with explained if explain_errors else contextlib.nullcontext():
+            result = convert(op_name, inputs, attrs, *rest, **options)
+        layers.append(Layer(name, op_name, result, tuple(output or None for output in node.output)))
+        return result
+
+    importer._convert_operator = convert_and_record
+    try:
+        yield layers
     finally:
         del importer._convert_operator  # A cycle would keep a second copy of the weights alive.
+
+
+def _in_import_order(graph: GraphProto) -> Iterator[NodeProto]:
+    for node in graph.node:
+        for attribute in sorted(node.attribute, key=lambda each: each.name != "then_branch"):
+            if attribute.HasField("g"):
+                yield from _in_import_order(attribute.g)
+        yield node
 
 
 def _import_error(model: ModelProto, error: Exception) -> InputError:

@@ -29,6 +29,7 @@ FORMATS = (
         "torch", (".pt2",), ("ExportedProgram",), "torch_program", "a .pt2 file or the result of torch.export.export"
     ),
     SourceFormat("relax", (), ("IRModule",), "relax_module", "a Relax IRModule"),
+    SourceFormat("nn", (), ("SubroutineMixin",), "nn_module", "a relax.frontend.nn.Module"),
 )
 
 
@@ -53,6 +54,10 @@ class Imported:
     source_names: dict[str, str] = field(default_factory=dict)
     """The source model's name for each parameter of `main`."""
     names_note: str | None = None
+    weight_names: tuple[str, ...] = ()
+    """Of an `nn.Module`'s export: the path of each parameter, in packed order."""
+    scopes: dict[str, dict[int, str]] = field(default_factory=dict)
+    """Of an `nn.Module`'s export: for each method, the path of the module that emitted a variable, by its identity."""
 
 
 def hook_missing(hook: str) -> str:

@@ -1,5 +1,6 @@
 """`torch.export` programs: loading them, naming their nodes and importing them into Relax."""
 
+import contextlib
 import logging
 import os
 import warnings
@@ -90,19 +91,32 @@ def _convert(program: ExportedProgram) -> Imported:
     calls = [node for node in program.graph.nodes if node.op == "call_function"]
     if nodes := [node for node in calls if node.target.__name__ not in importer.convert_map]:
         raise unsupported([node.target.__name__ for node in nodes], list(map(layer_name, nodes)))
+    layers = record_layers(importer, program, explain_errors=True)
+    with reraised_as(InputError, _CANNOT_IMPORT):
+        module = importer.from_exported_program(program, False, False, False, None)
+    return Imported(module, layers, emitted=importer.block_builder.get())
+
+
+def record_layers(importer: Any, program: ExportedProgram, explain_errors: bool = False) -> list[Layer]:
+    """A list that gains a layer for each node that TVM's importer converts from now on."""
     branches = {part.graph: name for name, part in program.graph_module.named_modules() if hasattr(part, "graph")}
     layers: list[Layer] = []
 
     def convert_and_record(convert: Callable[..., Expr], node: FxNode, *rest: object) -> Expr:
-        with reraised_as(InputError, f"TVM cannot import node {layer_name(node)!r} ({node.target.__name__}): "):
+        explained = reraised_as(InputError, f"TVM cannot import node {layer_name(node)!r} ({node.target.__name__}): ")
+        with explained if explain_errors else contextlib.nullcontext():
             result = convert(node, *rest)
         layers.append(_layer(node, result, branches.get(node.graph, "")))
         return result
 
-    importer.convert_map = {name: partial(convert_and_record, each) for name, each in importer.convert_map.items()}
-    with reraised_as(InputError, _CANNOT_IMPORT):
-        module = importer.from_exported_program(program, False, False, False, None)
-    return Imported(module, layers, emitted=importer.block_builder.get())
+    class Converters(dict[str, Callable[..., Expr]]):
+        """Wraps a converter when it is fetched, so that those which the user adds later are recorded too."""
+
+        def __getitem__(self, name: str) -> Callable[..., Expr]:
+            return partial(convert_and_record, super().__getitem__(name))
+
+    importer.convert_map = Converters(importer.convert_map)
+    return layers
 
 
 def _layer(node: FxNode, result: Expr, branch: str) -> Layer:

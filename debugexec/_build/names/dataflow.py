@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Union
 
@@ -36,6 +36,7 @@ class Step:
     layers: frozenset[int] = frozenset()
     """Positions in the source's list of layers."""
     values: dict[int, str] = field(default_factory=dict)
+    variable: Var = None
 
     def producers(self) -> Iterator[Step]:
         return (leaf.step for leaf in leaves(self.args) if isinstance(leaf, Output))
@@ -47,9 +48,15 @@ class Output:
     index: int
 
 
+@dataclass(frozen=True)
+class Weight:
+    name: str
+    """Its path in the model, as in `layers.3.mlp.down_proj.weight`."""
+
+
 PARAMETER = "parameter"
 # None stands for a constant or a shape.
-Value = Union[Output, str, None, tuple["Value", ...]]  # noqa: UP007
+Value = Union[Output, Weight, str, None, tuple["Value", ...]]  # noqa: UP007
 
 
 class Binding(NamedTuple):
@@ -64,6 +71,9 @@ class Flow:
     """In order of execution, with both branches before their `If`."""
     bindings: list[Binding] = field(default_factory=list)
     result: Value = None
+    function: RelaxFunction = None
+    fused: bool = False
+    """Whether a fusion pass has run on it."""
 
 
 def leaves(value: Value) -> Iterator[Value]:
@@ -87,26 +97,26 @@ def callee_name(target: Expr) -> str:
     return str(target.name) if isinstance(target, tvm.ir.Op) else "<closure>"
 
 
-def read_flows(module: IRModule, known: Container[str] | None = None) -> dict[str, Flow]:
-    """With `known`, the bodies of the groups that are not in it are read too."""
-    functions = relax_functions(module)
-    groups = {name: function for name, function in functions.items() if is_group(function)}
-    fresh = {name: group for name, group in groups.items() if known is not None and name not in known}
-    return {
-        name: _Reader(fresh).function(function, [PARAMETER] * len(function.params))
-        for name, function in functions.items()
-        if name not in groups
-    }
+def model_functions(module: IRModule) -> dict[str, RelaxFunction]:
+    return {name: function for name, function in relax_functions(module).items() if not is_group(function)}
+
+
+def read_flow(
+    function: RelaxFunction, groups: Mapping[str, RelaxFunction] | None = None, args: Sequence[Value] | None = None
+) -> Flow:
+    """The bodies of `groups` are read too, where it calls them. `args` say what its parameters are."""
+    return _Reader(groups or {}).function(function, args or [PARAMETER] * len(function.params))
 
 
 class _Reader:
-    def __init__(self, groups: dict[str, RelaxFunction]) -> None:
+    def __init__(self, groups: Mapping[str, RelaxFunction]) -> None:
         self._groups = groups
         self._variables: dict[int, Value] = {}
         self._flow = Flow()
 
     def function(self, function: RelaxFunction, args: Sequence[Value]) -> Flow:
         self._variables.update(zip(map(identity, function.params), args, strict=True))
+        self._flow.function = function
         self._flow.result = self._sequence(function.body)
         return self._flow
 
@@ -149,7 +159,7 @@ class _Reader:
 
     def _add(self, callee: str, args: tuple[Value, ...], variable: Var) -> tuple[Step, Value]:
         constant = all(leaf is None or (isinstance(leaf, Output) and leaf.step.constant) for leaf in leaves(args))
-        step = Step(callee, str(variable.name), args, 0, constant)
+        step = Step(callee, str(variable.name), args, 0, constant, variable=variable)
         self._flow.steps.append(step)
         return step, _outputs(step, variable.ty)
 

@@ -1,161 +1,236 @@
-"""Watching a pipeline from the side, to learn the origin of each kernel call that it ends with."""
+"""Watching passes from the side, to learn the origin of each kernel call that they end with."""
 
 import contextlib
+import threading
 import weakref
-from collections import Counter, defaultdict
+from collections import deque
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import tvm
-from tvm import relax
 
 from debugexec._base import cause, counted
-from debugexec._build.foreign import Expr, IRModule, PassInfo, RelaxFunction
+from debugexec._build.foreign import IRModule, PassInfo, RelaxFunction, Var, identity
 from debugexec._build.importers.source import Imported
 from debugexec._build.names import align, origins
-from debugexec._build.names.dataflow import Flow, Step, callee_name, read_flows
+from debugexec._build.names.dataflow import Flow, Step, is_group, model_functions, read_flow
+from debugexec._build.names.statements import statements, with_origins
 from debugexec._build.signature import relax_functions
 from debugexec._runtime.relax.sites import flatten
 from debugexec._types import Site
 
 _FUSES = {"FuseOps", "FuseOpsByPattern"}
-_DROPS_NAMES = "CallTIRRewrite"
+# It turns each value into an allocation and a call that writes to it.
+_LOWERS_CALLS = "CallTIRRewrite"
+_LOWERED_CALLS = ("relax.builtin.alloc_tensor", "relax.memory.", "relax.vm.", "vm.builtin.alloc_shape_heap")
 # After these a variable keeps its name, but not the order of its elements.
 _CHANGES_LAYOUT = {"ConvertLayout", "AlterOpImpl"}
-_NOT_KERNELS = ("vm.builtin.", "runtime.", "shape_func", "compute_symbolic_expr")
+_UNWATCHED = (
+    "The pipeline's passes could not be watched: it may open a PassContext of its own, "
+    "or the module was lowered already."
+)
+
+
+class Names(NamedTuple):
+    functions: dict[str, tuple[Site, ...]]
+    fused: bool
+    note: str | None
+
+
+class _Origin(NamedTuple):
+    variable: Var
+    """Kept so that no other variable gets its identity."""
+    layers: frozenset[int]
+    values: dict[int, str]
+
+
+class _LastCalls(NamedTuple):
+    """A function's calls just before they were lowered. Later passes keep its name and its parameters."""
+
+    name: str
+    parameters: list[Var]
+    steps: list[Step]
+    fused: bool
+
+
+class _Compilation(threading.local):
+    """What one thread saw last."""
+
+    def __init__(self) -> None:
+        self.flows: dict[str, Flow] = {}
+        self.function_names: set[str] = set()
+        self.is_lowered = False
+        self.in_pass = False
+        """Whether the last module seen went into a pass, so that the next one comes out of it."""
+        self.note: str | None = None
 
 
 class NameTracker:
-    """Compile `module` inside `watching()`, then ask for `sites`. A failure here never fails the build."""
+    """Tell it of each import with `start`, let passes run with its `instrument`, and `finish` each lowered module.
 
-    def __init__(self, imported: Imported) -> None:
-        self.module = imported.module
-        self.note = imported.names_note
-        self.saw_fusion = False
-        self._flows: dict[str, Flow] = {}
+    It changes no module, and a failure here never fails a build.
+    """
+
+    def __init__(self) -> None:
         self._layers: list[tuple[str, str]] = []
-        self._tags: set[str] = set()
-        self._before_fusion: set[str] = set()
-        self._layout_kept = True
-        self._finished = False
-        with self._guard():
-            self._start(imported)
+        self._origins: dict[int, _Origin] = {}
+        self._last_calls: deque[_LastCalls] = deque(maxlen=1024)
+        self._seen = _Compilation()
+        self._lock = threading.RLock()
 
     @contextlib.contextmanager
-    def _guard(self) -> Iterator[None]:
+    def guard(self) -> Iterator[None]:
         """Gives up the names and says why. It catches everything, as IR of an unknown form can fail in any way."""
         try:
-            yield
+            with self._lock:
+                yield
         except Exception as error:
-            self._flows = {}
-            self.note = self.note or f"Layers could not be followed through this TVM's passes ({cause(error)})."
+            seen = self._seen
+            seen.flows = {}
+            seen.note = seen.note or f"Layers could not be followed through this TVM's passes ({cause(error)})."
 
-    def _start(self, imported: Imported) -> None:
-        source, self._layers = origins.trace_source(imported)
-        module, self._tags = origins.tag_bindings(imported.module)
-        self._flows = read_flows(module)
-        for name, flow in self._flows.items():
-            for before, after in zip(source[name].steps, flow.steps, strict=True):
-                if before.callee != after.callee:
-                    raise ValueError(f"{before.callee} became {after.callee}")
-                align.copy_origin(before, after)
-        self.module = module
+    def start(self, imported: Imported) -> None:
+        seen = self._seen
+        seen.note, seen.is_lowered = imported.names_note, False
+        with self.guard():
+            seen.flows = origins.trace_source(imported, self._layers)
+            for flow in seen.flows.values():
+                self._remember(flow, overwrite=True)
+            if imported.emitted is not None:
+                self._follow_pass(imported.module, "")
 
-    def watching(self) -> contextlib.AbstractContextManager[object]:
-        """The caller's pass context, plus an instrument."""
-        tracker = weakref.proxy(self)  # TVM never frees an instrument, and the tracker holds the weights.
+    def instrument(self) -> object:
+        reference = weakref.ref(self)  # TVM never frees an instrument, and the tracker may hold the weights.
 
         @tvm.instrument.pass_instrument
         class Watcher:
             def run_before_pass(self, module: IRModule, info: PassInfo) -> None:
-                tracker._before(module, str(info.name))
+                if tracker := reference():
+                    tracker._see(module, str(info.name), is_result=False)
 
             def run_after_pass(self, module: IRModule, info: PassInfo) -> None:
-                tracker._after(module, str(info.name))
+                if tracker := reference():
+                    tracker._see(module, str(info.name), is_result=True)
 
+        return Watcher()
+
+    def watching(self) -> contextlib.AbstractContextManager[object]:
+        """The caller's pass context, plus the instrument."""
         current = tvm.transform.PassContext.current()
         return tvm.transform.PassContext(
             opt_level=current.opt_level,
             required_pass=list(current.required_pass),
             disabled_pass=list(current.disabled_pass),
-            instruments=[*current.instruments, Watcher()],  # type: ignore[list-item, unused-ignore]
+            instruments=[*current.instruments, self.instrument()],  # type: ignore[list-item, unused-ignore]
             config=dict(current.config),
         )
 
-    def _before(self, module: IRModule, name: str) -> None:
-        self.saw_fusion |= name in _FUSES
-        self._layout_kept &= name not in _CHANGES_LAYOUT
-        if self._finished or (name not in _FUSES and name != _DROPS_NAMES):
+    def _see(self, module: IRModule, pass_name: str, is_result: bool) -> None:
+        seen = self._seen
+        with self.guard():
+            functions = relax_functions(module)
+            if not functions:  # Kernels are being compiled, perhaps inside a pass that folds constants.
+                return
+            if not (is_result and seen.in_pass):
+                self._recognise(module)
+            elif seen.is_lowered or pass_name == _LOWERS_CALLS:
+                self._follow_lowering(module)
+            else:
+                self._follow_pass(module, pass_name)
+            seen.in_pass, seen.function_names = not is_result, set(functions)
+
+    def _follow_pass(self, module: IRModule, pass_name: str) -> None:
+        seen, flows = self._seen, {}
+        fuses = pass_name in _FUSES
+        added = {name: each for name, each in relax_functions(module).items() if name not in seen.function_names}
+        groups = {name: each for name, each in added.items() if is_group(each)} if fuses else {}
+        for name, function in model_functions(module).items():
+            flows[name] = flow = old = seen.flows.get(name, Flow())
+            if not _is_of(old, function):
+                flows[name] = flow = read_flow(function, groups)
+                if name not in seen.flows:  # It was renamed, or lifted out of another.
+                    self._recall(flow)
+                (align.carry_through_fusion if fuses else align.carry)(old, flow)
+                if pass_name in _CHANGES_LAYOUT:
+                    for step in flow.steps:
+                        step.values = {}
+                self._remember(flow, overwrite=pass_name in _CHANGES_LAYOUT)
+            flow.fused = old.fused or fuses
+        seen.flows = flows
+
+    def _follow_lowering(self, module: IRModule) -> None:
+        seen, functions = self._seen, model_functions(module)
+        if not seen.is_lowered:
+            for name, flow in seen.flows.items():
+                self._last_calls.append(_LastCalls(name, list(flow.function.params), flow.steps, flow.fused))
+        seen.flows, seen.is_lowered = {name: Flow(function=each) for name, each in functions.items()}, True
+
+    def _recognise(self, module: IRModule) -> None:
+        """Takes up a module that no watched pass made just now: an older one, an edited one or a new one."""
+        seen, functions = self._seen, model_functions(module)
+        flows = {name: flow for name, flow in seen.flows.items() if _is_of(flow, functions.get(name))}
+        changed = {name: read_flow(function) for name, function in functions.items() if name not in flows}
+        calls = (step.callee for flow in changed.values() for step in flow.steps)
+        if (seen.is_lowered and flows) or any(callee.startswith(_LOWERED_CALLS) for callee in calls):
+            seen.flows, seen.is_lowered = flows | changed, True
             return
-        with self._guard():
-            self._before_fusion = set(relax_functions(module))
-            flows = read_flows(module)
-            for function in flows.keys() & self._flows.keys():
-                align.carry_by_name(self._flows[function], flows[function], self._tags)
-            self._flows, self._finished = flows, name == _DROPS_NAMES
+        unknown = []
+        for name, flow in changed.items():
+            old = seen.flows.get(name, Flow())
+            recalled = self._recall(flow)
+            if old.steps and recalled < len(flow.steps) and _variables(old) & _variables(flow):
+                align.carry(old, flow)
+                flow.fused = old.fused
+            elif not recalled:
+                unknown.append(name)
+        if unknown:
+            changed |= origins.trace_source(Imported(module), self._layers, only=unknown)
+        for flow in changed.values():
+            self._remember(flow)
+        seen.flows, seen.is_lowered = flows | changed, False
 
-    def _after(self, module: IRModule, name: str) -> None:
-        if name in _FUSES and not self._finished:
-            with self._guard():
-                flows = read_flows(module, known=self._before_fusion)
-                for function, flow in flows.items():
-                    align.carry_through_fusion(self._flows.get(function, Flow()), flow)
-                self._flows = flows
+    def _remember(self, flow: Flow, overwrite: bool = False) -> None:
+        for step in flow.steps:
+            if overwrite or identity(step.variable) not in self._origins:
+                self._origins[identity(step.variable)] = _Origin(step.variable, step.layers, step.values)
 
-    def sites(self, lowered: IRModule) -> dict[str, tuple[Site, ...]]:
+    def _recall(self, flow: Flow) -> int:
+        """Gives each call the origin that its variable had, and counts those that had one."""
+        known = [(step, origin) for step in flow.steps if (origin := self._origins.get(identity(step.variable)))]
+        for step, origin in known:
+            step.layers, step.values = origin.layers, dict(origin.values)
+        return len(known)
+
+    def finish(self, lowered: IRModule) -> Names:
         """The statements of the module that code generation takes."""
-        if not self._finished:
-            self._flows = {}
-            self.note = self.note or (
-                "The pipeline's passes could not be watched: it may open a PassContext of its own, "
-                "or the module was lowered already."
-            )
-        described = {}
-        with self._guard():
-            kernels = {str(name.name_hint) for name in lowered.functions} - relax_functions(lowered).keys()
-            for name, function in relax_functions(lowered).items():
-                described[name] = self._describe(function, self._flows.get(name, Flow()), kernels)
-        unnamed = sum(not site.layers for sites in described.values() for site in flatten(sites))
-        if unnamed and not self.note:
-            self.note = f"{counted(unnamed, 'kernel call')} could not be traced to a source layer."
-        return described
+        seen, described, found = self._seen, {}, []
+        with self.guard():
+            functions = relax_functions(lowered)
+            kernels = {str(name.name_hint) for name in lowered.functions} - functions.keys()
+            for name, function in functions.items():
+                described[name] = sites = statements(function.body, kernels)
+                if last := self._calls_before_lowering(name, function, sites):
+                    described[name] = with_origins(sites, last.steps, self._layers)
+                    found.append(last)
+        note, seen.note, seen.flows, seen.is_lowered = seen.note, None, {}, False
+        if unnamed := sum(not site.layers for sites in described.values() for site in flatten(sites)):
+            untraced = f"{counted(unnamed, 'kernel call')} could not be traced to a source layer."
+            note = note or (untraced if found else _UNWATCHED)
+        return Names(described, any(last.fused for last in found), note)
 
-    def _describe(self, function: RelaxFunction, flow: Flow, kernels: set[str]) -> tuple[Site, ...]:
-        skeleton = _statements(function.body, kernels)
-        counts = Counter(site.kernel for site in flatten(skeleton))
-        steps: dict[str, list[Step]] = defaultdict(list)
-        for step in reversed(flow.steps):
-            steps[step.callee].append(step)
-        # The last passes keep the order of calls. If one added or dropped a call, pairing is a guess.
-        paired = {callee: calls for callee, calls in steps.items() if len(calls) == counts[callee]}
-
-        def fill(site: Site) -> Site:
-            if site.kernel is None:
-                return Site(then=tuple(map(fill, site.then)), otherwise=tuple(map(fill, site.otherwise)))
-            return self._site(paired[site.kernel].pop()) if site.kernel in paired else site
-
-        return tuple(map(fill, skeleton))
-
-    def _site(self, step: Step) -> Site:
-        layers = [self._layers[position] for position in sorted(step.layers)]
-        return Site(
-            kernel=step.callee,
-            layers=tuple(name for name, _ in layers),
-            ops=tuple(op for _, op in layers),
-            values=tuple(step.values.get(i) if self._layout_kept else None for i in range(step.outputs)),
-            in_place=step.in_place,
-        )
+    def _calls_before_lowering(self, name: str, function: RelaxFunction, sites: tuple[Site, ...]) -> _LastCalls | None:
+        """One source may have been lowered in several ways. The last of those with these kernels is taken."""
+        wanted = name, list(map(identity, function.params))
+        alike = [
+            last for last in reversed(self._last_calls) if (last.name, [*map(identity, last.parameters)]) == wanted
+        ]
+        kernels = {site.kernel for site in flatten(sites)}
+        return max(alike, key=lambda last: len(kernels & {step.callee for step in last.steps}), default=None)
 
 
-def _statements(body: Expr, kernels: set[str]) -> tuple[Site, ...]:
-    sites = []
-    for block in body.blocks:
-        for binding in block.bindings:
-            value = binding.value
-            if isinstance(value, relax.If):
-                then, otherwise = (_statements(arm, kernels) for arm in (value.true_branch, value.false_branch))
-                sites.append(Site(then=then, otherwise=otherwise))
-            elif isinstance(value, relax.Call):
-                name = callee_name(value.op)
-                if (name in kernels or isinstance(value.op, relax.ExternFunc)) and not name.startswith(_NOT_KERNELS):
-                    sites.append(Site(kernel=name))
-    return tuple(sites)
+def _is_of(flow: Flow, function: RelaxFunction | None) -> bool:
+    return flow.function is not None and function is not None and identity(flow.function) == identity(function)
+
+
+def _variables(flow: Flow) -> set[int]:
+    return {*map(identity, flow.function.params), *(identity(step.variable) for step in flow.steps)}

@@ -5,6 +5,10 @@ from dataclasses import dataclass
 
 from debugexec._types import BuildInfo, Site
 
+_NOT_KERNELS = ("vm.builtin.", "runtime.", "shape_func", "compute_symbolic_expr")
+# These do a layer's work, with kernels that the cache was given.
+_CACHE_BUILTINS = ("vm.builtin.attention_kv_cache_", "vm.builtin.rnn_state_get", "vm.builtin.rnn_state_set")
+
 
 @dataclass
 class _Frame:
@@ -45,11 +49,23 @@ class SiteCursor:
 
     def next(self, kernel_name: str) -> Site | None:
         frame = self._frames[-1]
+        # An observer may see only the library's own kernels.
+        while kernel_name in frame.kernels and frame.ahead and _is_unseen_builtin(frame.ahead[-1], kernel_name):
+            frame.ahead.pop()
         if frame.ahead and frame.ahead[-1].kernel == kernel_name:
             return frame.ahead.pop()
         if kernel_name in frame.kernels:
             frame.ahead.clear()
         return None
+
+
+def _is_unseen_builtin(site: Site, called: str) -> bool:
+    return site.kernel is not None and site.kernel != called and site.kernel.startswith("vm.builtin.")
+
+
+def is_site(function_name: str) -> bool:
+    """Whether a description lists the calls of this kernel or packed function."""
+    return function_name.startswith(_CACHE_BUILTINS) or not function_name.startswith(_NOT_KERNELS)
 
 
 def flatten(sites: Sequence[Site]) -> Iterator[Site]:
