@@ -161,8 +161,9 @@ def _gaps(findings: Findings) -> Iterator[str]:
     if findings.doubts:
         return
     if unsettled := [output for output in outputs if output.status not in AGREEING]:
-        reasons = (f"{output.name} ({output.reason or output.status.replace('_', ' ')})" for output in unsettled)
-        yield f"Not every output is known to agree: {listing(reasons, 4)}."
+        reasons = dict.fromkeys(output.reason or output.status.replace("_", " ") for output in unsettled)
+        names = listing((output.name for output in unsettled), 4)
+        yield f"Not every output is known to agree: {names} ({'; '.join(reasons)})."
     elif findings.outputs == ():
         yield "The model's outputs are not known."
 
@@ -242,7 +243,7 @@ def _selections(findings: Findings, wide: bool) -> Iterator[tuple[str, list[Node
         yield "Every node, in execution order:", findings.nodes
     elif findings.first_divergence:
         rows = [result for result in findings.nodes if result.status != "not_compared"]
-        start = next((i for i, result in enumerate(rows) if result.status == "diverged"), 0)
+        start = next((i for i, result in enumerate(rows) if _is_at(result, findings.first_divergence)), 0)
         rows = rows[max(start - 2, 0) :][: _ROWS - 2]
         yield "Around the first divergence (--wide lists every node):", rows
     if findings.kind == "diff" or not (wide or findings.first_divergence):
@@ -251,6 +252,10 @@ def _selections(findings: Findings, wide: bool) -> Iterator[tuple[str, list[Node
         if findings.kind == "diff" and not (worst or wide or findings.first_divergence):
             timed = [result for result in findings.nodes if result.details.get("time_ratio")]
             yield "Slowest nodes:", sorted(timed, key=lambda result: -result.details["time_a_us"])[:_ROWS]
+
+
+def _is_at(result: NodeResult, first: Divergence) -> bool:
+    return result.status in ("diverged", "inherited") or result.node.index == first.index
 
 
 def _table(findings: Findings, title: str, results: list[NodeResult], wide: bool) -> Table:

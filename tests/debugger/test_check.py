@@ -28,6 +28,8 @@ from support.site_runs import run_plain
 from tvm import relax
 
 import debugexec
+from debugexec._build.foreign import Refusal
+from debugexec._workflows.check.references.onnx_runtime import OnnxRuntime
 from debugexec.errors import InputError
 
 
@@ -261,8 +263,24 @@ def test_a_fault_is_found_at_the_outputs_where_there_are_no_names():
     assert (result.compared, result.first_divergence.layer) == (1, "Tanh2")
 
 
-def test_a_reference_that_refuses_the_inputs_is_no_pass():
-    result = debugexec.check(embedding(), {"ids": np.array([[-101, 1]])})
+@pytest.mark.parametrize("index", [-101, 100, 2**40])
+def test_an_index_out_of_range_is_a_finding(index):
+    result = debugexec.check(embedding(), {"ids": np.array([[index, 1]])})
+    first = result.first_divergence
+    assert (result.outcome, first.layer, first.cause) == ("diverged", "/embed/Gather", "index")
+    assert all("out of range" in text and str(index) in text for text in (result.table(), result.html()))
+
+
+def test_a_reference_that_refuses_a_layer_is_no_pass(monkeypatch):
+    evaluate = OnnxRuntime.evaluate
+
+    def refusing(self, operation, values, **options):
+        if operation.op == "Gather":
+            raise Refusal("not today")
+        return evaluate(self, operation, values, **options)
+
+    monkeypatch.setattr(OnnxRuntime, "evaluate", refusing)
+    result = debugexec.check(embedding(), {"ids": np.array([[3, 1]])})
     assert (result.outcome, result.compared) == ("inconclusive", 0)
     assert "/embed/Gather" in result.to_dict()["verdict"]
 

@@ -42,11 +42,23 @@ def test_a_saved_library_is_checked_against_its_source_wherever_both_moved(files
     assert "no description" in cli("check", "moved/model.so", "--inputs", "inputs.npz", status=2).err
 
 
-def test_a_crash_names_its_node_and_keeps_the_earlier_tensors(files):
+@pytest.fixture
+def lookup(files):
     nodes = [node("Abs", ["ids"], "abs"), node("Gather", ["table", out("abs")], "lookup")]
     onnx.save(make_model(nodes, {"ids": ("int64", (2,))}, [out("lookup")], {"table": np.ones((4, 4), "f4")}), "c.onnx")
+    return "c.onnx"
+
+
+def test_an_index_that_would_crash_the_build_exits_1(lookup):
     np.savez("inputs.npz", ids=np.array([-1, 2**40]))
-    assert "'lookup'" in cli("check", "c.onnx", "--inputs", "inputs.npz", "--no-fuse", "--out", "o", status=3).err
+    assert cli("check", lookup, "--inputs", "inputs.npz", status=1).out.startswith("Diverges at layer 'lookup'")
+
+
+def test_a_crash_names_its_node_and_keeps_the_earlier_tensors(lookup):
+    schedule = planted.in_kernels(lambda name: "abs" in name, 2**40)
+    debugexec.save(*debugexec.build(lookup, schedule=schedule, fuse=False), "c.so")
+    np.savez("inputs.npz", ids=np.array([-1, 2]))
+    assert "'lookup'" in cli("check", "c.so", "--inputs", "inputs.npz", "--out", "o", status=3).err
     dump = debugexec.open_dump("o")
     assert not dump.complete
-    np.testing.assert_array_equal(dump.tensor("abs"), [1, 2**40])
+    np.testing.assert_array_equal(dump.tensor("abs"), np.array([1, 2]) + 2**40)

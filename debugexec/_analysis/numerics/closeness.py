@@ -120,6 +120,21 @@ def magnitude(array: Array) -> tuple[float, float]:
     return peak, math.sqrt(squares / max(count, 1))
 
 
+def deviation(actual: Array, expected: Array) -> tuple[float, float, float]:
+    """The error's relative size, its largest element, and the share by which it scales `expected`.
+
+    They are over the elements that are finite on both sides and no mask.
+    """
+    signal, noise, along, peak = 0.0, 0.0, 0.0, 0.0
+    with np.errstate(all="ignore"):
+        for pair in zip(_chunks(actual), _chunks(expected), strict=True):
+            chunk = _Chunk(*pair, Limits(*_PRECISIONS["float32"][1:]))
+            signal, noise = signal + _dot(chunk.wanted), noise + _dot(chunk.error)
+            along += _dot(chunk.wanted, chunk.found - chunk.wanted)
+            peak = max(peak, float(chunk.error.max()))
+    return (math.sqrt(noise / signal), peak, along / signal) if signal else (float(noise > 0), peak, 0.0)
+
+
 def mismatches(actual: Array, expected: Array, limits: Limits) -> Array:
     """Which elements disagree, as a flat array."""
     with np.errstate(all="ignore"):

@@ -9,7 +9,7 @@ from debugexec._types import Node
 
 Status = Literal["match", "rounding", "inherited", "diverged", "statistics_match", "not_compared"]
 """`rounding` and `inherited` nodes differ in the run, but are right when given the reference's inputs."""
-Cause = Literal["operator", "context", "fusion", "build", "unknown"]
+Cause = Literal["operator", "context", "fusion", "build", "unknown", "outputs", "precision", "accumulation", "index"]
 COMPARED = ("match", "rounding", "inherited", "diverged")
 AGREEING = ("match", "rounding")
 
@@ -54,7 +54,9 @@ class Divergence:
     op: str | None = None
     cause: Cause | None = None
     """The layer is wrong alone (`operator`), only among its neighbours (`context`), only when fused (`fusion`),
-    or only in a build that could not be repeated (`build`)."""
+    or only in a build that could not be repeated (`build`). Or no layer is miscompiled: what the model returns was
+    changed (`outputs`), its dtype is too narrow (`precision`), small errors add up (`accumulation`), or the inputs
+    put an index out of range (`index`)."""
     reproducer: str | None = None
     """The file of the smallest model that shows the fault."""
     index_b: int | None = None

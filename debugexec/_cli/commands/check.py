@@ -25,5 +25,6 @@ def run(args: argparse.Namespace) -> int:
     result = check_in_child(job, args.timeout)
     status = output.emit_verdict(result, args)
     sys.stdout.flush()
-    print(f"\nDump: {result._findings.details['dump']}", file=sys.stderr)
+    if dump := result._findings.details["dump"]:
+        print(f"\nDump: {dump}", file=sys.stderr)
     return status

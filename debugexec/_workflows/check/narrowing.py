@@ -8,7 +8,7 @@ from debugexec._base import Array, listing
 from debugexec._build.foreign import Refusal
 from debugexec._workflows.check.pieces import Piece, PieceCompiler, Recipe
 from debugexec._workflows.check.references.framework import Operation
-from debugexec._workflows.check.references.run import Reference, operands
+from debugexec._workflows.check.references.run import Reference, needed_for, operands
 from debugexec._workflows.check.rounding import Judge
 
 # Shrinking costs a build for each operation.
@@ -55,7 +55,7 @@ class Narrower:
         if not right_when_apart:  # no build of the whole region worked, but one of a single operation may
             for operation in region[-_MOST_TO_SHRINK:]:
                 if alone := self._wrong_piece([operation]):
-                    return Fault("operator", _WRONG_ALONE, operation, alone)
+                    return self._wrong_alone(operation, alone)
         return self._explain_without_culprit(region, right_when_apart, is_fused)
 
     def _unfused_pieces(self, name: str, region: list[Operation]) -> Iterator[tuple[list[Operation], Piece]]:
@@ -98,9 +98,20 @@ class Narrower:
 
     def _blame(self, culprit: Operation, context: Piece) -> Fault:
         if piece := self._wrong_piece([culprit]):
-            return Fault("operator", _WRONG_ALONE, culprit, piece)
+            return self._wrong_alone(culprit, piece)
         text = "It is wrong for the inputs that it gets in the model, but a model of it alone does not show that."
         return Fault("context", text, culprit, context)
+
+    def _wrong_alone(self, culprit: Operation, piece: Piece) -> Fault:
+        narrow = {self._reference.dtype(name) for name in culprit.outputs} & {"float16", "bfloat16"}
+        wide = self._compiler.compile_in_float32(culprit, list(piece.actual)) if narrow else None
+        if wide and all(self._judge.measure(wide.actual[name], each).agrees for name, each in wide.expected.items()):
+            text = (
+                f"It is wrong when compiled alone in {narrow.pop()}, and right in float32. So precision is the likely "
+                "cause, as in a long sum or an overflow inside the kernel: compute this layer in float32."
+            )
+            return Fault("precision", text, culprit, piece)
+        return Fault("operator", _WRONG_ALONE, culprit, piece)
 
     def _explain_without_culprit(self, region: list[Operation], right_when_apart: bool, is_fused: bool) -> Fault:
         computing = [operation for operation in region if not operation.is_view]
@@ -123,7 +134,7 @@ class Narrower:
 
     def _smallest_fused(self, region: list[Operation]) -> Piece | None:
         ends = range(2, len(region) + 1) if len(region) <= _MOST_TO_SHRINK else [len(region)]
-        pieces = (self._wrong_piece(_needed_by_last(region[:end])) for end in ends)
+        pieces = (self._wrong_piece(needed_for(region[end - 1].outputs, region[:end])) for end in ends)
         piece = next(filter(None, pieces), None)
         while piece and 2 < len(piece.operations) <= _MOST_TO_SHRINK:
             if not (smaller := self._wrong_piece(piece.operations[1:])):
@@ -144,12 +155,3 @@ class Narrower:
 def _misshapen(actual: Array, expected: Array) -> bool:
     """TVM's importer turns a scalar integer into a shape of one dimension, and back."""
     return actual.shape != expected.shape and not actual.size == expected.size == 1
-
-
-def _needed_by_last(operations: Sequence[Operation]) -> list[Operation]:
-    kept, needed = [], set(operations[-1].outputs)
-    for operation in reversed(operations):
-        if not needed.isdisjoint(operation.outputs):
-            kept.append(operation)
-            needed.update(operation.inputs)
-    return kept[::-1]

@@ -15,7 +15,8 @@ from debugexec._process import logs
 from debugexec._runtime import compat, tensors
 from debugexec._runtime.loading import load_program
 from debugexec._runtime.program import Observer
-from debugexec._workflows.check.references.framework import Framework, Operation, Values
+from debugexec._workflows.check.references.framework import Framework, Operation, Value, Values
+from debugexec._workflows.check.references.precise import converted
 from debugexec._workflows.check.references.run import Reference, operands
 from debugexec.errors import DumpError, InputError, KernelError
 
@@ -66,8 +67,18 @@ class PieceCompiler:
         self._recipe = recipe
 
     def compile(self, operations: Sequence[Operation], outputs: list[str]) -> Piece | None:
-        reference = self._reference
-        given, expected = reference.values(operands(operations)), reference.values(outputs)
+        return self._compile(operations, self._reference.values(operands(operations)), self._reference.values(outputs))
+
+    def compile_in_float32(self, operation: Operation, outputs: list[str]) -> Piece | None:
+        given = {name: converted(self._reference.value(name), "float32") for name in operation.inputs}
+        try:
+            results = self._reference.evaluate([operation], given)
+        except Refusal:
+            return None
+        return self._compile([operation], given, {name: results[name] for name in outputs})
+
+    def _compile(self, operations: Sequence[Operation], given: dict[str, Value], expected: Values) -> Piece | None:
+        reference, outputs = self._reference, list(expected)
         inputs = {name: given.pop(name) for name in list(given) if reference.is_varying_tensor(name)}
         try:
             model = reference.framework.part(operations, inputs, given, expected)

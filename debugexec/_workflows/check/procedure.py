@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from debugexec._analysis.numerics.closeness import Tolerance
-from debugexec._analysis.numerics.divergence import Findings
+from debugexec._analysis.numerics.divergence import Findings, OutputResult
 from debugexec._base import listing
 from debugexec._build.importers.onnx_model import model_sha256
 from debugexec._build.options import BuildOptions
@@ -21,6 +21,8 @@ from debugexec._runtime import loading
 from debugexec._session.model_source import ModelSource
 from debugexec._session.session import Session
 from debugexec._types import BuildInfo, Provenance
+from debugexec._workflows.check import verdict
+from debugexec._workflows.check.outputs import Outputs
 from debugexec._workflows.check.pieces import Recipe, as_array
 from debugexec._workflows.check.references.framework import Framework, Operation
 from debugexec._workflows.check.references.run import Reference, open_framework
@@ -82,34 +84,43 @@ def _open_compiled(model: ModelSource, source: Any, given: BuildOptions) -> Subj
 
 def check_subject(subject: Subject, tolerance: Tolerance, out: Path | None) -> Findings:
     """The subject's inputs are set. Its run is dumped under `out`, or where nothing is kept."""
-    session, program = subject.session, subject.session.program
     with contextlib.ExitStack() as stack:
-        root = out or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="debugexec-")))
         spill = stack.enter_context(contextlib.closing(Spill()))
-        writer = session.start_run(root, Selection())
-        with run.completing(writer):
-            outputs = session.capture(writer, Selection()).outputs
+        # The reference goes first, as it refuses an index with which the build would crash or corrupt memory.
         reference = _run_reference(subject, spill)
+        if reference.bad_index:
+            unrun = (OutputResult(name, "not_compared", reason="not run") for name in subject.framework.outputs)
+            first = verdict.bad_index(reference.bad_index)
+            return replace(_blank_findings(subject), first_divergence=first, outputs=tuple(unrun))
+        root = out or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="debugexec-")))
+        writer = subject.session.start_run(root, Selection())
+        with run.completing(writer):
+            recording = subject.session.capture(writer, Selection())
+        program, dump, judge = subject.session.program, open_dump(writer.folder), Judge(reference, tolerance)
+        progress.beat("running the whole model in the reference framework", expected_s=None)
+        outputs = Outputs(recording, reference, judge)
         progress.beat("comparing tensors", expected_s=None)
-        search = Search(program, open_dump(writer.folder), reference, Judge(reference, tolerance), spill)
-        search.compare(outputs)
-        search.rerun_suspects()
-        first = search.first_divergence(subject.recipe, out and writer.folder / "reproducer")
-    notes = [program.info.names_note if program.info else None, *search.notes]
-    if not first and any(output.status == "rounding" for output in search.outputs()):
-        notes.append("No node is wrong on the reference's inputs: the outputs differ by rounding that has built up.")
-    return Findings(
-        "check",
-        subject.framework.label,
-        subject.label,
-        list(search.nodes()),
-        first,
+        search = Search(program, dump, reference, judge, spill)
+        folder = out and writer.folder / "reproducer"
+        found = verdict.first_divergence(outputs, search, reference, judge, subject.recipe, folder)
+        caveats = tuple(verdict.caveats(outputs, dump, found))
+    notes = [program.info.names_note if program.info else None, *outputs.notes]
+    if not found and outputs.rounding_caveat():
+        notes.append("A run in higher precision shows that the outputs differ by rounding that has built up.")
+    return replace(
+        _blank_findings(subject),
+        nodes=list(search.nodes()),
+        first_divergence=found,
         doubts=(reference.failure,) if reference.failure else (),
         notes=tuple(filter(None, notes)),
-        model=subject.name,
-        outputs=search.outputs(),
+        outputs=outputs.results(),
+        caveats=caveats,
         details={"dump": out and str(writer.folder)},
     )
+
+
+def _blank_findings(subject: Subject) -> Findings:
+    return Findings("check", subject.framework.label, subject.label, [], model=subject.name, details={"dump": None})
 
 
 def _run_reference(subject: Subject, spill: Spill) -> Reference:

@@ -8,6 +8,7 @@ from debugexec._analysis.numerics import closeness
 from debugexec._base import Array, dtypes
 from debugexec._build.foreign import Refusal
 from debugexec._workflows.check.references.framework import Operation, Values
+from debugexec._workflows.check.references.precise import converted, run_precisely
 from debugexec._workflows.check.references.run import Reference, operands
 
 _TRIALS = 3
@@ -33,13 +34,32 @@ class Judge:
         """Whether `actual` is a fair result for the tensor `name`, which `operations` make `expected` from `given`.
 
         Where terms cancel, no tolerance on the result is fair. So an element beyond it still passes if the
-        reference itself moves as far when its inputs are jittered in their last bits.
+        reference itself moves as far when its inputs are jittered in their last bits. A result also passes where it
+        is the reference that errs, as a run in higher precision shows.
         """
         errors = self.measure(actual, expected)
         if errors.agrees:
             return True
-        if errors.shapes or errors.nonfinite_mismatched or not self.tolerance.is_default or not _is_float(expected):
+        if errors.shapes or not self.tolerance.is_default or not _is_float(expected):
             return False
+        if not errors.nonfinite_mismatched and self._moves_as_far(actual, expected, errors, name, operations, given):
+            return True
+        try:
+            tensors = run_precisely(self._reference, operations, given)
+            exact = next((value for made, value in tensors if made == name), None)
+        except Refusal:
+            return False
+        return exact is not None and self.measure(actual, converted(exact, expected.dtype)).agrees
+
+    def _moves_as_far(
+        self,
+        actual: Array,
+        expected: Array,
+        errors: closeness.Errors,
+        name: str,
+        operations: Sequence[Operation],
+        given: Values | None,
+    ) -> bool:
         inputs = {**self._reference.values(operands(operations)), **(given or {})}
         inputs = {
             key: value for key, value in inputs.items() if _is_float(value) and not self._reference.is_constant(key)

@@ -2,22 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from debugexec._analysis.numerics.closeness import Errors
-from debugexec._analysis.numerics.divergence import Divergence, NodeResult, OutputResult, Status, severity
-from debugexec._base import Array, dtypes
-from debugexec._dump.dump import Dump, contents
+from debugexec._analysis.numerics.divergence import Divergence, NodeResult, Status, severity
+from debugexec._base import Array, counted, dtypes, listing
+from debugexec._dump.dump import Dump
 from debugexec._measure.capture import Announcer
 from debugexec._process import progress
 from debugexec._runtime import tensors
-from debugexec._runtime.compat import Tensor
 from debugexec._runtime.program import Call, Program
 from debugexec._types import Node
 from debugexec._workflows.check.narrowing import Fault, Narrower
+from debugexec._workflows.check.outputs import Output
 from debugexec._workflows.check.pieces import Recipe, as_array
 from debugexec._workflows.check.references.run import Reference
 from debugexec._workflows.check.references.spill import Spill
@@ -47,9 +47,8 @@ class Search:
         self._rerun_values = spill
         self._probes: list[Probe] = []
         self._trusted: set[str] = set()
-        self.notes: list[str] = []
 
-    def compare(self, outputs: list[Tensor]) -> None:
+    def compare(self, outputs: list[Output]) -> None:
         """Measures each tensor of the run against the reference's, with whatever error has built up in it."""
         reference, dump = self._reference, self._dump
         for node in progress.tracked(dump.nodes, "comparing", len(dump.nodes), "node"):
@@ -57,15 +56,11 @@ class Search:
                 if info.name and reference.has_tensor(info.name):
                     errors = self._judge.measure(dump.tensor(node.index, position), reference.value(info.name))
                     self._probes.append(Probe(info.name, node, position, False, errors))
-        names = reference.framework.outputs
-        if len(names) != len(outputs):
-            self.notes.append(f"The build has {len(outputs)} outputs and the model {len(names)}; none was compared.")
-            return
-        for position, (name, source) in enumerate(zip(names, contents(dump).run.outputs, strict=True)):
-            if reference.has_tensor(name):
-                producer = None if source.node is None else dump.node(source.node)
-                errors = self._measure_output(as_array(outputs[position]), name)
-                self._probes.append(Probe(name, producer, position, True, errors))
+        for output in outputs:
+            source, position = output.returned.source, output.returned.position
+            producer = None if source.node is None else dump.node(source.node)
+            errors = self._measure_output(output.returned.value, output.tensor)
+            self._probes.append(Probe(output.tensor, producer, position, True, errors))
         self._probes.sort(key=lambda probe: probe.node.index if probe.node else len(dump.nodes))
 
     def _measure_output(self, actual: Array, name: str) -> Errors:
@@ -149,11 +144,42 @@ class Search:
             op=culprit.op if culprit else None,
             cause=fault.cause,
             reproducer=reproducer or None,
+            headline=None if culprit else self._headline_without_blame(node, layers),
         )
+
+    def _headline_without_blame(self, node: Node | None, layers: tuple[str, ...]) -> str | None:
+        """Where nodes that could not be compared lead to this one, the fault may be in any of them."""
+        compared = {probe.node.index for probe in self._probes if probe.node and not probe.is_model_output}
+        unchecked: set[int] = set()
+        pending = list(node.producers) if node else []
+        while pending:
+            if (index := pending.pop()) not in compared and index not in unchecked:
+                unchecked.add(index)
+                pending += self._dump.node(index).producers
+        if not node or not unchecked:
+            return None
+        return (
+            f"Diverges at or before node {node.index} {node.name!r}: {counted(len(unchecked), 'node')} leading to it "
+            f"could not be compared, from node {min(unchecked)} on."
+            + (f" Layers: {listing(layers, 4)}." if layers else "")
+        )
+
+    def locate(self, first: Divergence) -> Divergence:
+        """Adds what the nodes show to a divergence that was found at the outputs."""
+        drifting = [probe for probe in self._probes if probe.node and probe.status == "rounding"]
+        for probe in drifting:
+            probe.status = "inherited"
+        if holder := next((node for node in self._dump.nodes if first.layer in node.layers), None):
+            return replace(first, index=holder.index, name=holder.name, layers=holder.layers)
+        if drifting and not first.layer and (node := drifting[0].node):
+            return replace(
+                first, explanation=f"{first.explanation} It first exceeds the tolerance at {node.describe()}."
+            )
+        return first
 
     def nodes(self) -> Iterator[NodeResult]:
         worst: dict[int, Probe] = {}
-        for probe in sorted(self._probes, key=lambda probe: (probe.status == "diverged", severity(probe.errors))):
+        for probe in sorted(self._probes, key=_rank):
             if probe.node:
                 worst[probe.node.index] = probe
         for node in self._dump.nodes:
@@ -165,14 +191,10 @@ class Search:
                 named = any(info.name for info in node.outputs)
                 yield NodeResult(node, reason="no reference value" if named else "no source tensor", details=own)
 
-    def outputs(self) -> tuple[OutputResult, ...]:
-        probes = {probe.position: probe for probe in self._probes if probe.is_model_output}
-        return tuple(
-            OutputResult(name, probes[position].status, probes[position].errors)
-            if position in probes
-            else OutputResult(name, "not_compared")
-            for position, name in enumerate(self._reference.framework.outputs)
-        )
+
+def _rank(probe: Probe) -> tuple[object, ...]:
+    """The worst last. In the rerun a model's output holds the reference's values, so its node's probe says more."""
+    return probe.status == "diverged", severity(probe.errors), not probe.is_model_output
 
 
 class _Corrector(Announcer):

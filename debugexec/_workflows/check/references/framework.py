@@ -4,6 +4,7 @@ import abc
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 from debugexec._build.foreign import FxNode, NodeProto, SourceModel
@@ -23,6 +24,9 @@ class Operation:
     reads_only_shapes: bool = False
     is_view: bool = False
     """Whether it only renames or reshapes its operand."""
+    is_cast: bool = False
+    takes_indices: bool = False
+    """Whether its integer operands, after the first operand, say where to read or write."""
 
 
 class Framework(abc.ABC):
@@ -35,14 +39,20 @@ class Framework(abc.ABC):
     operations: list[Operation]
     inputs: list[str]
     outputs: list[str]
+    updates: Mapping[str, str] = MappingProxyType({})
+    """The tensors that replace a buffer or an input after a call, each with that one's name."""
     weights: Collection[str]
 
     @abc.abstractmethod
     def weight(self, name: str) -> Value: ...
 
     @abc.abstractmethod
-    def evaluate(self, operation: Operation, values: Values) -> list[Value]:
-        """The operation's outputs, in order."""
+    def evaluate(self, operation: Operation, values: Values, *, stand_in: bool = True) -> list[Value]:
+        """The operation's outputs, in order. Unless `stand_in`, nothing else replaces a kernel that is missing."""
+
+    @abc.abstractmethod
+    def run_whole(self, inputs: Values) -> list[Value]:
+        """The model's outputs from one run with the framework's defaults, as its users see them."""
 
     @abc.abstractmethod
     def part(self, operations: Sequence[Operation], inputs: Values, constants: Values, outputs: Values) -> SourceModel:

@@ -1,6 +1,8 @@
 """ONNX Runtime as the reference, with a session for each kind of node, so that no tensor need stay in memory."""
 
+import contextlib
 import functools
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
@@ -14,6 +16,7 @@ from debugexec._build.importers.onnx_model import load_onnx, real_inputs
 from debugexec._workflows.check.references.framework import Framework, Operation, Value, Values
 
 _VIEWS = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity"}
+_INDEXING = {"Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND"}
 _SESSIONS_KEPT = 256
 # From this IR version on, a weight need not be listed as an input.
 _LOWEST_IR_VERSION = 4
@@ -28,6 +31,7 @@ class OnnxRuntime(Framework):
         self._onnx, self._runtime = require("onnx", "onnx"), require("onnxruntime", "onnx")
         self.label = f"ONNX Runtime {self._runtime.__version__}"
         self.model = load_onnx(model)
+        self._path = os.fspath(model) if isinstance(model, (str, os.PathLike)) else None
         graph = self.model.graph
         self.weights: dict[str, object] = {tensor.name: tensor for tensor in graph.initializer}
         self.inputs = [value.name for value in real_inputs(self.model)]
@@ -42,6 +46,8 @@ class OnnxRuntime(Framework):
                 node,
                 reads_only_shapes=node.op_type in ("Shape", "Size"),
                 is_view=node.op_type in _VIEWS,
+                is_cast=node.op_type in ("Cast", "CastLike"),
+                takes_indices=node.op_type in _INDEXING,
             )
             for position, node in enumerate(graph.node)
         ]
@@ -51,7 +57,7 @@ class OnnxRuntime(Framework):
     def weight(self, name: str) -> Value:
         return self._onnx.numpy_helper.to_array(self.weights[name])
 
-    def evaluate(self, operation: Operation, values: Values) -> list[Value]:
+    def evaluate(self, operation: Operation, values: Values, *, stand_in: bool = True) -> list[Value]:
         node = operation.node
         if node.op_type == "Constant" and node.attribute[0].name == "value":
             with reraised_as(Refusal):
@@ -71,17 +77,45 @@ class OnnxRuntime(Framework):
         )
         model.ir_version = min(model.ir_version, _WIDELY_READ_IR_VERSION)
         session = None if _needs_extended_types(node, feeds) else self._session(model.SerializeToString())
+        if session is None and not stand_in:
+            raise Refusal(f"ONNX Runtime has no kernel for this {node.op_type}")
         if session is None:
             return self._evaluate_in_numpy(model, feeds)
         with reraised_as(Refusal):
             return list(session.run(None, feeds))
 
+    def run_whole(self, inputs: Values) -> list[Value]:
+        if any(map(_is_extended, inputs.values())):
+            raise Refusal("ONNX Runtime takes no such dtype from NumPy.")
+        session = self._whole_session()
+        with reraised_as(Refusal):
+            results = list(session.run(None, dict(inputs)))
+            types = [output.type for output in session.get_outputs()]
+        # It hands float8 and int4 back as their raw bytes.
+        if any(kind in declared for declared in types for kind in ("float8", "float4", "int4", "int2)")):
+            raise Refusal("ONNX Runtime gives no such dtype to NumPy.")
+        return results
+
+    def _whole_session(self) -> Any:
+        options = self._runtime.SessionOptions()
+        options.log_severity_level, options.enable_cpu_mem_arena = 4, False
+        open_session = functools.partial(
+            self._runtime.InferenceSession, sess_options=options, providers=["CPUExecutionProvider"], enable_fallback=0
+        )
+        if self._path:  # only a file can hold more than 2 GB
+            with contextlib.suppress(Refusal), reraised_as(Refusal):
+                return open_session(self._path)
+        # Of two values for one field of a protobuf message, the later counts.
+        version = self._onnx.ModelProto(ir_version=min(self.model.ir_version, _WIDELY_READ_IR_VERSION))
+        with reraised_as(Refusal):
+            return open_session(self.model.SerializeToString() + version.SerializeToString())
+
     def _evaluate_in_numpy(self, model: ModelProto, feeds: Values) -> list[Value]:
-        from onnx.reference import ReferenceEvaluator
+        from debugexec._workflows.check.references.onnx_stand_in import StandIn
 
         self.label = f"ONNX Runtime {self._runtime.__version__}, and onnx.reference for the nodes that it lacks"
         with np.errstate(all="ignore"), reraised_as(Refusal):
-            results = ReferenceEvaluator(model).run(None, dict(feeds))
+            results = StandIn(model).run(None, dict(feeds))
         return [result if isinstance(result, list) else np.asarray(result) for result in results]
 
     @reraised_as(Refusal)  # as for a map or an absent optional, which have no dtype
@@ -141,8 +175,11 @@ def _needs_extended_types(node: NodeProto, feeds: Values) -> bool:
     first_extended_type = 16
     if node.op_type == "Cast" and any(each.name == "to" and each.i >= first_extended_type for each in node.attribute):
         return True
-    arrays = (value for value in feeds.values() if isinstance(value, np.ndarray) and value.dtype.kind != "O")
-    return not all(dtypes.is_native(array.dtype.name) for array in arrays)
+    return any(map(_is_extended, feeds.values()))
+
+
+def _is_extended(value: Value) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind != "O" and not dtypes.is_native(value.dtype.name)
 
 
 def _names_read(node: NodeProto) -> Iterator[str]:

@@ -1,12 +1,15 @@
 """One run of a source model in its own framework, and the pieces that it can be cut into."""
 
 from collections.abc import Callable, Container, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 from debugexec._build.build import model_path, source_kind
 from debugexec._build.foreign import Refusal, SourceModel
 from debugexec._workflows.check.references.framework import Framework, Operation, Value, Values
 from debugexec._workflows.check.references.onnx_runtime import OnnxRuntime
-from debugexec._workflows.check.references.spill import Spill
+from debugexec._workflows.check.references.spill import Layout, Spill
 from debugexec._workflows.check.references.torch_eager import TorchEager
 from debugexec.errors import InputError
 
@@ -23,11 +26,21 @@ def open_framework(model: SourceModel) -> Framework:
     return framework(model_path(model) or model)
 
 
+class BadIndex(NamedTuple):
+    operation: Operation
+    tensor: str
+    lowest: int
+    highest: int
+    refusal: str
+
+
 class Reference:
     def __init__(self, framework: Framework, values: Spill) -> None:
         self.framework = framework
         self.failure: str | None = None
         """The first operation that the framework refused. What depends on it has no value."""
+        self.bad_index: BadIndex | None = None
+        """The first operation that it refused because of an index."""
         self._values = values
         self._producers = {name: operation for operation in framework.operations for name in operation.outputs}
         self._varying = set(framework.inputs)
@@ -39,7 +52,7 @@ class Reference:
         for name, value in inputs.items():
             self._values[name] = value
         for operation in track(self.framework.operations):
-            if not all(name in self._values or name in self.framework.weights for name in operation.inputs):
+            if not all(map(self.has_value, operation.inputs)):
                 continue
             try:
                 results = self.framework.evaluate(operation, self.values(operation.inputs))
@@ -47,12 +60,49 @@ class Reference:
                 self.failure = self.failure or (
                     f"The reference cannot run {operation.layer!r} ({operation.op}), or what follows: {error}"
                 )
+                self.bad_index = self.bad_index or self._find_bad_index(operation, str(error))
                 continue
             for name, value in zip(operation.outputs, results, strict=True):
                 self._values[name] = value
 
+    def _find_bad_index(self, operation: Operation, refusal: str) -> BadIndex | None:
+        """The indices are at fault if the operation runs once they are all 0."""
+        if not operation.takes_indices:
+            return None
+        operands = self.values(operation.inputs[1:])
+        indices = {
+            name: value
+            for name, value in operands.items()
+            if isinstance(value, np.ndarray) and value.dtype.kind in "iu" and value.size
+        }
+        for names in [*([name] for name in indices), list(indices)] if indices else []:
+            try:
+                self.evaluate([operation], {name: np.zeros_like(indices[name]) for name in names})
+            except Refusal:
+                continue
+            return BadIndex(operation, names[0], int(indices[names[0]].min()), int(indices[names[0]].max()), refusal)
+        return None
+
+    def has_value(self, name: str) -> bool:
+        return name in self._values or name in self.framework.weights
+
     def has_tensor(self, name: str | None) -> bool:
-        return self._values.holds_array(name)
+        return self._values.layout(name) is not None
+
+    def layout(self, name: str) -> Layout | None:
+        """Of an input or a computed tensor."""
+        return self._values.layout(name)
+
+    def dtype(self, name: str) -> str | None:
+        layout = self.layout(name)
+        return layout.dtype.name if layout else None
+
+    def producer(self, name: str) -> Operation | None:
+        return self._producers.get(name)
+
+    def ancestors(self, names: Iterable[str]) -> list[Operation]:
+        """Every operation that these tensors depend on, in order."""
+        return needed_for(names, self.framework.operations)
 
     def value(self, name: str) -> Value:
         return self._values[name] if name in self._values else self.framework.weight(name)
@@ -94,6 +144,16 @@ class Reference:
         for operation in operations:
             values.update(zip(operation.outputs, self.framework.evaluate(operation, values), strict=True))
         return values
+
+
+def needed_for(names: Iterable[str], operations: Sequence[Operation]) -> list[Operation]:
+    """Those of the operations that lead to these tensors."""
+    kept, needed = [], set(names)
+    for operation in reversed(operations):
+        if not needed.isdisjoint(operation.outputs):
+            kept.append(operation)
+            needed.update(operation.inputs)
+    return kept[::-1]
 
 
 def operands(operations: Sequence[Operation]) -> list[str]:

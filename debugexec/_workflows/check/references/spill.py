@@ -14,6 +14,11 @@ from debugexec.errors import DumpError
 _SMALLEST_BYTES = 256
 
 
+class Layout(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+
 class _OnDisk(NamedTuple):
     offset: int
     shape: tuple[int, ...]
@@ -54,9 +59,12 @@ class Spill:
         self._file.readinto(array.reshape(-1).view(np.uint8).data)
         return array
 
-    def holds_array(self, key: Hashable) -> bool:
+    def layout(self, key: Hashable) -> Layout | None:
+        """None for what is no array of numbers."""
         entry = self._entries.get(key)
-        return isinstance(entry, _OnDisk) or (isinstance(entry, np.ndarray) and not entry.dtype.hasobject)
+        if isinstance(entry, (_OnDisk, np.ndarray)) and not entry.dtype.hasobject:
+            return Layout(entry.shape, entry.dtype)
+        return None
 
     def close(self) -> None:
         self._file.close()

@@ -4,6 +4,7 @@ import operator
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from debugexec._build.importers.torch_program import layer_name, load_program, o
 from debugexec._workflows.check.references.framework import Framework, Operation, Value, Values
 
 _VIEWS = {"view", "reshape", "squeeze", "unsqueeze", "alias", "clone", "getitem"}
+_INDEXING = {"embedding", "gather", "index", "index_select", "index_put", "index_add", "take", "scatter", "scatter_add"}
 
 
 class TorchEager(Framework):
@@ -21,6 +23,7 @@ class TorchEager(Framework):
     def __init__(self, model: SourceModel) -> None:
         self._torch = require("torch", "torch")
         self.label = f"eager torch {self._torch.__version__}"
+        self._source = model
         self.model = program = load_program(model)
         stored = {**program.state_dict, **program.constants}
         self.inputs = []
@@ -39,12 +42,14 @@ class TorchEager(Framework):
             elif node.op == "call_function":
                 self.operations.append(_operation(len(self.operations), node))
             elif node.op == "output":
-                self.outputs = [result.name for result in node.args[0] if hasattr(result, "name")]
+                results = list(zip(node.args[0], program.graph_signature.output_specs, strict=True))
+        self.outputs = [result.name for result, spec in results if _is_returned(spec) and hasattr(result, "name")]
+        self.updates = {result.name: spec.target for result, spec in results if spec.kind.name.endswith("MUTATION")}
 
     def weight(self, name: str) -> Value:
         return self._to_numpy(self.weights[name])
 
-    def evaluate(self, operation: Operation, values: Values) -> list[Value]:
+    def evaluate(self, operation: Operation, values: Values, *, stand_in: bool = True) -> list[Value]:
         if operation.op.startswith("_assert"):
             return [None] * len(operation.outputs)
         if _is_item(operation.node):
@@ -53,6 +58,27 @@ class TorchEager(Framework):
         with self._torch.no_grad(), reraised_as(Refusal):
             result = operation.node.target(*args, **kwargs)
         return list(map(self._to_numpy, result if _is_tuple(operation.node) else [result]))
+
+    def run_whole(self, inputs: Values) -> list[Value]:
+        """Runs the program as it was exported, on copies of whatever it may change in place."""
+        torch, program = self._torch, self._source
+        given = iter([self._to_torch(inputs[name].copy()) for name in self.inputs])
+        with warnings.catch_warnings(), torch.no_grad(), reraised_as(Refusal):
+            warnings.simplefilter("ignore")
+            if not isinstance(program, torch.export.ExportedProgram):
+                program = torch.export.load(program)
+            stored, arguments = {**program.state_dict, **program.constants}, []
+            for spec in program.graph_signature.input_specs:
+                if spec.target is None:
+                    arguments.append(spec.arg.value if hasattr(spec.arg, "value") else next(given))
+                elif spec.kind.name == "PARAMETER" and spec.target not in self.updates.values():
+                    arguments.append(stored[spec.target])
+                else:
+                    arguments.append(stored[spec.target].clone())
+            results = zip(program.graph_module(*arguments), program.graph_signature.output_specs, strict=True)
+        return [
+            self._to_numpy(result) for result, spec in results if _is_returned(spec) and not hasattr(spec.arg, "value")
+        ]
 
     def _arguments(self, operation: Operation, values: Values) -> tuple[tuple[Value, ...], Values]:
         def look_up(node: FxNode) -> Value:
@@ -107,6 +133,10 @@ class TorchEager(Framework):
         self._torch.export.save(model, path)
 
 
+def _is_returned(spec: Any) -> bool:
+    return spec.kind.name in ("USER_OUTPUT", "LOSS_OUTPUT")
+
+
 def _is_tuple(node: FxNode) -> bool:
     return isinstance(node.meta.get("val"), (list, tuple))
 
@@ -120,5 +150,16 @@ def _operation(position: int, node: FxNode) -> Operation:
     if _is_item(node):
         inputs = (inputs[node.args[1]],)
     op = operator_name(node)
-    is_view = op.partition(".")[0] in _VIEWS
-    return Operation(position, layer_name(node), op, inputs, value_names(node), node, op.startswith("sym_"), is_view)
+    family = op.partition(".")[0]
+    return Operation(
+        position,
+        layer_name(node),
+        op,
+        inputs,
+        value_names(node),
+        node,
+        reads_only_shapes=op.startswith("sym_"),
+        is_view=family in _VIEWS,
+        is_cast=family == "_to_copy",
+        takes_indices=family in _INDEXING,
+    )
