@@ -1,6 +1,7 @@
 """Small tools that every layer uses: dtypes, messages, paths and JSON."""
 
 from debugexec._base.dtypes import Array, canonical
+from debugexec._base.foreign_files import refuse_foreign_file
 from debugexec._base.json_text import format_document, parse_document
 from debugexec._base.messages import (
     cause,

@@ -7,8 +7,10 @@ import tempfile
 from pathlib import Path
 
 from debugexec._base import reraised_as
+from debugexec._base.file_kinds import library_suffix
+from debugexec._base.linker import require_linker
 from debugexec._build.foreign import Executable
-from debugexec._process import logs
+from debugexec._process import logs, progress
 from debugexec._types import BuildInfo, file_sha256, path_beside
 from debugexec.errors import InputError
 
@@ -20,19 +22,27 @@ def save(graph: str, lib: Executable, path: str | os.PathLike[str], *, cc: str |
     """
     info = BuildInfo.from_document(json.loads(graph))
     library = Path(path)
-    if library.is_dir():
-        raise InputError(f"{str(library)!r} is a folder. Give a file name, such as model.so.")
+    check_destination(library, cc)
     with reraised_as(InputError, f"Cannot write {str(library)!r}: ", ".", OSError):
         library.parent.mkdir(parents=True, exist_ok=True)
         # A process that has the old library mapped would crash if it were overwritten in place.
         with tempfile.TemporaryDirectory(prefix=".debugexec-", dir=library.parent) as folder:
-            draft = Path(folder, "model.tar" if library.suffix == ".tar" else "model.so")
-            _export(lib, draft, cc)
+            draft = Path(folder, "model.tar" if library_suffix(library) == ".tar" else "model.so")
+            with progress.phase(f"linking {library.name}"):
+                _export(lib, draft, cc)
             info = dataclasses.replace(info, library_sha256=file_sha256(draft))
             path_beside(draft).write_text(info.to_json(), encoding="utf-8")
             draft.replace(library)
             path_beside(draft).replace(path_beside(library))
     return path_beside(library)
+
+
+def check_destination(library: Path, cc: str | None) -> None:
+    """Finds what would keep a library from being written, before a build is spent on it."""
+    if library.is_dir():
+        raise InputError(f"{str(library)!r} is a folder. Give a file name, such as model.so.")
+    if library_suffix(library) != ".tar":
+        require_linker("Cannot link the library. Linking", "Or save to a .tar file, which is left unlinked.", cc)
 
 
 def _export(lib: Executable, path: Path, cc: str | None) -> None:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from debugexec._base import checked_number
-from debugexec._process import streams
+from debugexec._process import environment, streams
 from debugexec._types import Node
 
 if TYPE_CHECKING:
@@ -111,18 +111,11 @@ def _phase_limit_s() -> float | None:
     return checked_number(PHASE_LIMIT_VARIABLE, value, 0) or None
 
 
-@contextlib.contextmanager
-def limiting_phases(seconds: float | None) -> Iterator[None]:
+def limiting_phases(seconds: float | None) -> contextlib.AbstractContextManager[None]:
     """Sets the deadline of each phase in the child processes started meanwhile. None leaves it as it is."""
-    previous = os.environ.get(PHASE_LIMIT_VARIABLE)
-    if seconds is not None:
-        os.environ[PHASE_LIMIT_VARIABLE] = str(0 if seconds == float("inf") else seconds)
-    try:
-        yield
-    finally:
-        os.environ.pop(PHASE_LIMIT_VARIABLE, None)
-        if previous is not None:
-            os.environ[PHASE_LIMIT_VARIABLE] = previous
+    if seconds is None:
+        return contextlib.nullcontext()
+    return environment.variable_set(PHASE_LIMIT_VARIABLE, str(0 if seconds == float("inf") else seconds))
 
 
 class PhaseClock:

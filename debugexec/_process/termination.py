@@ -2,8 +2,10 @@
 
 import contextlib
 import signal
+import tempfile
 import threading
 from collections.abc import Iterator
+from pathlib import Path
 
 
 class _Terminated(BaseException):
@@ -34,3 +36,10 @@ def unwinding() -> Iterator[None]:
             signal.signal(each, signal.SIG_DFL)
         if received:
             signal.raise_signal(received[0])
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A temporary folder that is removed on Ctrl-C and SIGTERM too. Make it the TMPDIR of any child process."""
+    with unwinding(), tempfile.TemporaryDirectory(prefix="debugexec-", ignore_cleanup_errors=True) as folder:
+        yield Path(folder)

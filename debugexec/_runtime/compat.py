@@ -54,6 +54,8 @@ else:
 GRAPH_EXECUTOR = "tvm.graph_executor.create" if _IS_CLASSIC else None
 ERA = "classic" if _IS_CLASSIC else "current"
 """A library loads only under a TVM of the era that built it."""
+UNLOADS_LIBRARIES = _IS_CLASSIC
+"""Whether a library is unmapped once its module is dropped."""
 HAS_DEBUGGER = _IS_CLASSIC
 """Whether this TVM has a `debug_executor`, so that scripts expect its files, its layouts and its leniency."""
 HAS_TIRX = not _IS_CLASSIC

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import shutil
-import tarfile
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,10 +10,15 @@ from pathlib import Path
 import tvm
 
 from debugexec._base import as_path, cause, reraised_as
+from debugexec._base.linker import require_linker
 from debugexec._process import logs
-from debugexec._runtime import compat, library_file
+from debugexec._runtime import compat, library_file, tvmc_package
 from debugexec._runtime.remote import connection
+from debugexec._types import file_sha256
 from debugexec.errors import DeviceError, InputError
+
+_loaded: dict[str, compat.Module] = {}
+"""By the file's hash, under a TVM that never unloads a library."""
 
 
 def load(lib: compat.Library) -> compat.Module:
@@ -59,25 +63,56 @@ def mentions_gpu(reason: str) -> bool:
 
 
 def _load_file(path: Path) -> compat.Module:
-    facts = library_file.inspect_for(path, compat.ERA, compat.VERSION)
-    host = library_file.host_machine()
-    if facts and host and facts.machine != host:
-        raise InputError(
-            f"{path} was built for {facts.machine}, and this processor is {host}. "
-            "Run it on its device with --rpc, or build it for this machine."
-        )
+    """Loads the file as it is now. One with the same contents as an earlier one gives the same module."""
+    library_file.require_library(path)
+    if compat.UNLOADS_LIBRARIES:
+        return _load_copy(path)
+    with reraised_as(InputError, f"Cannot read {path}: ", ".", OSError):
+        digest = file_sha256(path)
+    if digest not in _loaded:
+        _loaded[digest] = _load_copy(path)
+    return _loaded[digest]
+
+
+def _load_copy(path: Path) -> compat.Module:
     # The loader hands back old code for a path that it has seen, so each load gets a new one.
-    with tempfile.TemporaryDirectory(prefix="debugexec-", ignore_cleanup_errors=True) as folder, logs.quiet():
+    with _loadable_copy(path) as copy:
+        _require_runnable_here(path, library_file.inspect_for(copy, compat.ERA, compat.VERSION, path))
+        if copy.suffix in (".tar", ".o"):
+            require_linker(f"{path} holds unlinked objects. Loading it", "Or give a .so that was linked elsewhere.")
         try:
-            return tvm.runtime.load_module(str(shutil.copyfile(path, Path(folder) / f"model{path.suffix}")))
+            with logs.quiet():
+                return tvm.runtime.load_module(str(copy))
         except Exception as error:
-            reason = cause(error).replace(f"{folder}/model{path.suffix}", str(path))
+            reason = cause(error).replace(str(copy), str(path))
             if mentions_gpu(cause(error)):
                 raise DeviceError(
                     f"{path} needs a GPU runtime that this machine lacks ({reason}). "
                     "Install the driver, or run it on its device with --rpc."
                 ) from None
             raise InputError(f"{path} cannot be loaded: {reason}. Export it again with this TVM.") from None
+
+
+@contextlib.contextmanager
+def _loadable_copy(path: Path) -> Iterator[Path]:
+    """A temporary copy of a library, or of the one in a tvmc package, named as TVM's loader needs."""
+    with tempfile.TemporaryDirectory(prefix="debugexec-", ignore_cleanup_errors=True) as folder:
+        copy = Path(folder, "model")
+        if is_package := bool(tvmc_package.find(path)):
+            tvmc_package.copy_library(path, copy)
+        else:
+            with reraised_as(InputError, f"Cannot copy {path} to {folder}: ", ".", OSError):
+                shutil.copyfile(path, copy)
+        yield copy.rename(copy.with_suffix(library_file.loader_suffix(copy if is_package else path) or ".so"))
+
+
+def _require_runnable_here(path: Path, facts: library_file.LibraryFacts | None) -> None:
+    host = library_file.host_machine()
+    if facts and host and facts.machine != host:
+        raise InputError(
+            f"{path} was built for {facts.machine}, and this processor is {host}. "
+            "Run it on its device with --rpc, or build it for this machine."
+        )
 
 
 def session_of(device: compat.Device) -> connection.RpcSession:
@@ -93,21 +128,20 @@ def is_uploaded(lib: compat.Library) -> bool:
 
 @contextlib.contextmanager
 def as_file(lib: compat.Library) -> Iterator[Path]:
+    """The library as a file whose suffix tells TVM's loader what it is."""
     if path := as_path(lib):
-        yield path
+        library_file.require_library(path)
+        is_loadable = not tvmc_package.find(path) and path.suffix == library_file.loader_suffix(path)
+        with contextlib.nullcontext(path) if is_loadable else _loadable_copy(path) as loadable:
+            yield loadable
         return
     with tempfile.TemporaryDirectory(prefix="debugexec-") as folder:
         yield export(lib, Path(folder))
 
 
-def upload(path: Path, session: connection.RpcSession) -> compat.Module:
-    facts = library_file.inspect_for(path, compat.ERA, compat.VERSION)
-    if path.suffix == ".tar":
-        with (
-            reraised_as(InputError, f"{path} is cut short or no archive (", "). Export it again."),
-            tarfile.open(path) as tar,
-        ):
-            tar.getmembers()
+def upload(path: Path, session: connection.RpcSession, original: Path | None = None) -> compat.Module:
+    """`path` comes from `as_file`, and `original` is the user's file, which errors name."""
+    facts = library_file.inspect_for(path, compat.ERA, compat.VERSION, original or path)
     # A server returns old or broken code for a name that it has loaded before.
     name = f"debugexec-{os.urandom(8).hex()}{path.suffix}"
     try:
@@ -117,7 +151,7 @@ def upload(path: Path, session: connection.RpcSession) -> compat.Module:
     except DeviceError:
         raise
     except Exception as error:
-        raise _load_error(path, facts, cause(error)) from None
+        raise _load_error(original or path, facts, cause(error)) from None
     finally:
         with contextlib.suppress(Exception):  # the server clears its folder anyway when the session ends
             session.remove(name)
@@ -126,7 +160,7 @@ def upload(path: Path, session: connection.RpcSession) -> compat.Module:
 def _load_error(path: Path, facts: library_file.LibraryFacts | None, reason: str) -> Exception:
     if mentions_gpu(reason):
         return DeviceError(f"{path} needs a GPU runtime that the remote device lacks ({reason}). Install its driver.")
-    if facts:
+    if facts and facts.is_linked:
         fix = f"It is for {facts.machine} and TVM {compat.VERSION}: the device must match both."
     else:
         fix = "The device links it, so it needs a C++ compiler and code for its own processor."

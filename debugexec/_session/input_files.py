@@ -9,13 +9,21 @@ from typing import IO
 
 import numpy as np
 
-from debugexec._base import Array, counted, dtypes, listing, reraised_as, warn
+from debugexec._base import Array, counted, dtypes, listing, refuse_foreign_file, reraised_as, suggestion, warn
 from debugexec._build.foreign import require
 from debugexec._types import InputSpec
 from debugexec.errors import InputError
 
 Arrays = dict[str, Array]
 _POSITIONAL = re.compile(r"arr_([0-9]{1,6})")
+
+
+class _TypedName(str):
+    """A name that the user gave as NAME=FILE, which is never passed over as an extra."""
+
+
+class _NeedsPickleError(ValueError):
+    pass
 
 
 def read_inputs(arguments: Sequence[str]) -> Arrays:
@@ -27,7 +35,7 @@ def read_inputs(arguments: Sequence[str]) -> Arrays:
         if name is not None:
             if len(arrays) != 1 and name not in arrays:
                 raise InputError(f"{path} holds {listing(arrays)}. NAME=FILE needs a file with one array.")
-            arrays = {name: arrays.get(name, next(iter(arrays.values())))}
+            arrays = {_TypedName(name): arrays.get(name, next(iter(arrays.values())))}
         for key, array in arrays.items():
             if key in found:
                 is_nameless = _POSITIONAL.fullmatch(key)
@@ -48,6 +56,7 @@ def _split(argument: str) -> tuple[str | None, Path]:
 
 
 def _read(path: Path) -> Arrays:
+    refuse_foreign_file(path, "inputs")
     # zip, zlib, protobuf and NumPy's header parser each raise errors of their own.
     with reraised_as(InputError, f"Cannot read the inputs in {path}: ", ". Save them again with np.savez."):
         if path.is_dir():
@@ -58,18 +67,28 @@ def _read(path: Path) -> Arrays:
             if start == np.lib.format.MAGIC_PREFIX:
                 return {"arr_0": _read_npy(file, path.stat().st_size)}
             if start.startswith(b"PK"):
-                return _read_npz(file)
+                return _read_npz(file, path)
         if path.suffix.lower() == ".pb":
             return _read_protobuf(path, 0)
         raise ValueError("it is not .npz, .npy or an ONNX .pb tensor")
 
 
-def _read_npz(file: IO[bytes]) -> Arrays:
+def _read_npz(file: IO[bytes], path: Path) -> Arrays:
     with zipfile.ZipFile(file) as archive:
         members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
         if not members:
             raise ValueError("it holds no array")
-        return {member.filename[:-4]: _read_npy(archive.open(member), member.file_size) for member in members}
+        arrays, pickled = {}, []
+        for member in members:
+            try:
+                arrays[member.filename[:-4]] = _read_npy(archive.open(member), member.file_size)
+            except _NeedsPickleError:
+                pickled.append(member.filename[:-4])
+                if len(pickled) == len(members):
+                    raise
+    if pickled:
+        warn(f"Ignoring {listing(pickled)} in {path}: only pickle could load an object array.")
+    return arrays
 
 
 def _read_npy(file: IO[bytes], size: int) -> Array:
@@ -77,7 +96,9 @@ def _read_npy(file: IO[bytes], size: int) -> Array:
     read_header = formats.read_array_header_1_0 if formats.read_magic(file) == (1, 0) else formats.read_array_header_2_0
     shape, _, dtype = read_header(file)
     if dtype.hasobject:
-        raise ValueError("it holds an object array, which only pickle could load; use one numeric array an input")
+        raise _NeedsPickleError(
+            "it holds an object array, which only pickle could load; use one numeric array an input"
+        )
     if math.prod(shape) * dtype.itemsize > size:
         raise ValueError("it is cut short")
     file.seek(0)
@@ -104,11 +125,16 @@ def _read_protobuf(path: Path, position: int) -> Arrays:
 
 
 def match_inputs(arrays: Arrays, specs: Sequence[InputSpec]) -> Arrays:
-    """The arrays by the model's names: those without one go to its inputs in order."""
+    """The arrays by the model's names: those without one go to its inputs in order.
+
+    Arrays that the model has no use for are dropped with a note, unless an input is left without a value.
+    """
     names = {name for spec in specs for name in (spec.name, spec.source_name)}
     nameless = {int(match[1]): key for key in arrays if key not in names and (match := _POSITIONAL.fullmatch(key))}
     matched = {key: array for key, array in arrays.items() if key not in nameless.values()}
     open_names = [s.name for s in specs if not s.is_weight and s.name not in matched and s.source_name not in matched]
+    if not open_names:
+        matched, nameless = dict(arrays), {}
     if nameless and len(nameless) != len(open_names):
         raise InputError(
             f"The inputs hold {counted(len(nameless), 'array')} without a name, and the model needs "
@@ -117,8 +143,15 @@ def match_inputs(arrays: Arrays, specs: Sequence[InputSpec]) -> Arrays:
     if len(nameless) > 1:
         warn(f"The input arrays have no names, so they were taken in order as {listing(open_names)}.")
     matched |= {name: arrays[nameless[rank]] for name, rank in zip(open_names, sorted(nameless), strict=False)}
+    extra = [key for key in matched if key not in names and not isinstance(key, _TypedName)]
+    if extra and len(nameless) == len(open_names):
+        hint = suggestion(extra[0], [name for name in names if name and name not in matched])
+        warn(f"Ignoring {listing(extra)} in the inputs, as the model has no such input.{hint}")
+        matched = {key: array for key, array in matched.items() if key not in extra}
+    # The error for an unknown name tells of the first, so a likely misspelling goes before a mere extra.
+    matched = dict(sorted(matched.items(), key=lambda item: item[0] in extra and not suggestion(item[0], open_names)))
     wanted = {name: spec.dtype for spec in specs for name in (spec.name, spec.source_name)}
-    return {name: _typed(array, wanted.get(name)) for name, array in matched.items()}
+    return {str(name): _typed(array, wanted.get(name)) for name, array in matched.items()}
 
 
 def _typed(array: Array, dtype: str | None) -> Array:

@@ -4,15 +4,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from debugexec._base import as_path, require_file
+from debugexec._base import as_path, refuse_foreign_file, require_file
+from debugexec._base.file_kinds import FileKind, kind_of, library_suffix
+from debugexec._base.foreign_files import LIBRARIES, Role
 from debugexec._build.build import compile_model, source_kind
 from debugexec._build.options import BuildOptions
-from debugexec._process import logs
+from debugexec._process import logs, progress
 from debugexec._process.supervisor import supervise
 from debugexec._types import BuildInfo, Provenance, file_sha256
 from debugexec.errors import InputError
-
-LIBRARY_SUFFIXES = (".so", ".tar", ".dylib", ".dll", ".o")
 
 
 @dataclass(frozen=True)
@@ -40,12 +40,16 @@ class ModelSource:
         """
         if isinstance(model, cls):
             return replace(model, **rest)
+        for part in model if isinstance(model, (tuple, list)) else [model]:
+            _refuse_virtual_machine(part)
         if path := as_path(model):
-            if path.suffix.lower() == ".json":
+            kind = kind_of(path)
+            if kind is FileKind.GRAPH or (path.suffix.lower() == ".json" and kind not in LIBRARIES):
                 return cls(path, graph=path, lib=lib, **rest)
             if lib:
+                refuse_foreign_file(path, "model")
                 raise InputError(f"--lib goes with a graph's .json file, and {path} is not one. Leave it out.")
-            is_library = path.suffix.lower() in LIBRARY_SUFFIXES
+            is_library = kind in LIBRARIES or library_suffix(path)
             return cls(path, lib=path, **rest) if is_library else cls(path, source=path, **rest)
         if isinstance(model, (tuple, list)):
             if len(model) not in (2, 3) or not all(map(as_path, model[2:])):
@@ -76,13 +80,21 @@ class ModelSource:
         return self.path or self.lib_path
 
     @property
+    def name(self) -> str:
+        """For messages."""
+        return self.file.name if self.file else "the model"
+
+    @property
     def needs_torch(self) -> bool:
         return self.is_source and source_kind(self.source) == "torch"
 
     def check(self) -> None:
         """Finds what is wrong with the files, before a process or a device is spent on them."""
-        for path in filter(None, (self.path, self.lib_path, self.params)):
-            require_file(path)
+        files: dict[Role, Path | None] = {"model": self.path, "library": self.lib_path, "weights": self.params}
+        for role, path in files.items():
+            if path:
+                refuse_foreign_file(path, role)
+                require_file(path)
         if self.is_graph_file and self.lib is None:
             raise InputError(f"{self.path} is a graph, which needs its kernel library. Add --lib FILE.")
         if not self.is_source and self.options != self.options.shapes_only:
@@ -100,7 +112,9 @@ class ModelSource:
     def for_other_processes(self, folder: Path, timeout: float | None) -> "ModelSource":
         """Compiled, with a library that is a file. A source file is built in a child process, into `folder`."""
         if self.is_source and self.path:
-            return supervise(self._exported, folder, timeout=timeout, needs_torch=self.needs_torch)
+            folder.mkdir(exist_ok=True)
+            inside = {"TMPDIR": str(folder)}  # a child that is killed cannot remove its own temporary files
+            return supervise(self._exported, folder, timeout=timeout, environment=inside, needs_torch=self.needs_torch)
         return self.compiled() if self.lib_path else self._exported(folder)
 
     def _exported(self, folder: Path) -> "ModelSource":
@@ -108,7 +122,9 @@ class ModelSource:
 
         built = self.compiled()
         folder.mkdir(exist_ok=True)
-        return replace(built, source=self.path, lib=export(built.lib, folder), options=self.options.shapes_only)
+        with progress.phase(f"linking {self.name}"):
+            lib = export(built.lib, folder)
+        return replace(built, source=self.path, lib=lib, options=self.options.shapes_only)
 
     def provenance(self, info: BuildInfo | None) -> Provenance:
         """The file that loads the same model again. `info` is the description that it was loaded with."""
@@ -122,3 +138,11 @@ class ModelSource:
         verified = info.library_sha256 if info and self.graph is None else None
         options = {name: str(path.absolute()) for name, path in companions.items() if path}
         return Provenance(str(file.absolute()), verified or file_sha256(file), options)
+
+
+def _refuse_virtual_machine(value: object) -> None:
+    if any(base.__name__ == "VirtualMachine" for base in type(value).__mro__):
+        raise InputError(
+            "This is a VirtualMachine, and debugexec makes its own. Pass the executable that it was made from, "
+            "or that library's path: create(None, executable, device)."
+        )

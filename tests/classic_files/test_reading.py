@@ -2,6 +2,7 @@ import contextlib
 import json
 import struct
 import tracemalloc
+import warnings
 
 import numpy as np
 import pytest
@@ -92,11 +93,28 @@ def test_a_missing_file_is_absent_from_the_dump(tmp_path):
     assert not debugexec.open_dump(folder).complete
 
 
-@pytest.mark.parametrize("stale", [TENSORS, TRACE])
-@pytest.mark.parametrize("other", [NODES[:-1], [*NODES[:-1], ("other", *NODES[-1][1:])]])
-def test_another_models_file_is_refused(stale, other, tmp_path):
+OTHER_MODELS = [NODES[:-1], [*NODES[:-1], ("other", *NODES[-1][1:])]]
+
+
+@pytest.mark.parametrize("other", OTHER_MODELS)
+def test_another_models_trace_is_refused(other, tmp_path):
     old, new = write_classic(tmp_path / "old"), write_classic(tmp_path / "new", nodes=other)
-    (old / stale).replace(new / stale)
+    (old / TRACE).replace(new / TRACE)
+    with pytest.raises(DumpError, match="not from the graph beside it"):
+        debugexec.open_dump(new)
+
+
+@pytest.mark.parametrize("other", OTHER_MODELS)
+def test_another_models_tensors_are_left_out_and_the_times_show(other, tmp_path):
+    old, new = write_classic(tmp_path / "old"), write_classic(tmp_path / "new", nodes=other)
+    total_us = report.summarize(new).total_us
+    (old / TENSORS).replace(new / TENSORS)
+    with pytest.warns(debugexec.errors.DebugExecWarning, match="Only the times.*not from the graph beside it"):
+        dump = debugexec.open_dump(new)
+    assert report.summarize(dump).total_us == total_us > 0
+    with pytest.raises(DumpError, match="not stored"):
+        dump.tensor(2)
+    (new / TRACE).unlink()
     with pytest.raises(DumpError, match="not from the graph beside it"):
         debugexec.open_dump(new)
 
@@ -110,7 +128,8 @@ def test_tensors_rewritten_after_opening_are_refused(tmp_path):
 
 def use(folder):
     """Damage may go unnoticed, as the files have no checksums, but only DumpError may come of it."""
-    with contextlib.suppress(DumpError):
+    with contextlib.suppress(DumpError), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Only the times are shown")
         dump = with_statistics(debugexec.open_dump(folder))
         report.summarize(dump).json()
         return dump

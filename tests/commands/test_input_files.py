@@ -34,6 +34,21 @@ def test_npz_by_either_name(save):
     assert read("é a=b.npz") == CLEAN
 
 
+def test_extra_keys_are_dropped_with_a_note():
+    np.savez("batch.npz", X, label=X, ids=IDS, input_1=X, meta=np.array({}))
+    with pytest.warns(DebugExecWarning) as caught:
+        assert list(match_inputs(read_inputs(["batch.npz"]), SPECS)) == ["ids", "input_1"]
+    assert "'meta'" in str(caught[0].message) and "'label', 'arr_0'" in str(caught[1].message)
+
+
+def test_a_misspelt_or_typed_name_is_kept_for_the_model_to_refuse():
+    np.savez("typo.npz", label=X, idz=IDS, input_1=X)
+    assert list(match_inputs(read_inputs(["typo.npz"]), SPECS)) == ["idz", "input_1", "label"]
+    np.savez("whole.npz", ids=IDS, input_1=X)
+    np.save("x.npy", X)
+    assert "mask" in match_inputs(read_inputs(["whole.npz", "mask=x.npy"]), SPECS)
+
+
 def test_a_file_for_each_input():
     np.save("a=1.npy", IDS)
     np.savez("x.npz", X)

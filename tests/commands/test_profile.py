@@ -105,8 +105,9 @@ def load(path):
         (lambda data: data[: len(data) // 2], "cut short"),
         (lambda data: data[:-1], "cut short"),
         (lambda data: data[:10], "cut short"),
-        (lambda data: b"", "not a shared library"),
-        (lambda data: b"version https://git-lfs", "not a shared library"),
+        (lambda data: b"", "is empty"),
+        (lambda data: b"version https://git-lfs", "Git LFS pointer"),
+        (lambda data: b"some text", "not a shared library"),
         (lambda data: data[:18] + b"\xf3\x00" + data[20:], "built for RISC-V.*--rpc"),
     ],
 )

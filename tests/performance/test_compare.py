@@ -95,7 +95,7 @@ def test_an_operator_that_needs_all_of_tvm(tmp_path):
     x = relax_models.var("x", (64,))
     lib = relax_models.unfused(relax_models.module([x], lambda _, x: relax.op.unique(relax.op.add(x, x))))
     lib.export_library(str(path := tmp_path / "unique.so"))
-    (times,) = Pairs().run([Side("A", ModelSource.parse(path), (), None, 0.01, 60, None)])
+    (times,) = Pairs().run([Side("A", ModelSource.parse(path), (), None, 0.01, 60, None, path.parent)])
     assert any("unique" in each.name for each in times.nodes)
 
 

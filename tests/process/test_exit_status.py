@@ -48,7 +48,7 @@ def test_a_child_that_exits_with_status_0_is_a_crash_told_after_its_warnings(mon
 )
 def test_a_remote_job_tells_a_bug_from_a_lost_device(words, job, status, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "m.so").touch()
+    (tmp_path / "m.so").write_bytes(b"never loaded")
     imports = "from support import child_jobs; from debugexec._runtime.remote import connection"
     child_jobs.plant(monkeypatch, f"{imports}; connection.connect = child_jobs.{job}")
     with socket.create_server(("127.0.0.1", 0)) as unused:

@@ -1,7 +1,9 @@
 import argparse
 from pathlib import Path
 
-from debugexec._build.export import save
+from debugexec._base import refuse_foreign_file
+from debugexec._base.file_kinds import library_suffix
+from debugexec._build.export import check_destination, save
 from debugexec._cli import options
 from debugexec._process.supervisor import supervise
 from debugexec._session.model_source import ModelSource
@@ -21,9 +23,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     model = ModelSource.parse(args.model, options=options.build_options(args))
     if not model.is_source:
+        refuse_foreign_file(args.model, "model")
         raise InputError(f"{args.model} is compiled already. Give an .onnx or .pt2 file.")
-    if ModelSource.parse(args.out).lib_path is None:
+    if library_suffix(args.out) is None:
         raise InputError(f"--out {args.out} is not a library's name. End it with .so or .tar.")
+    model.check()
+    check_destination(args.out, args.cc)
     description = supervise(_build, model, args.out, args.cc, needs_torch=model.needs_torch)
     print(f"Wrote {args.out}, and its layer names to {description}. Keep the two together.")
 

@@ -9,7 +9,9 @@ from debugexec._workflows.profile.job import profile
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", type=Path, help=".onnx, .pt2, a compiled .so, or graph .json")
+    parser.add_argument(
+        "model", metavar="MODEL", type=Path, help=".onnx, .pt2, a compiled library, a tvmc package, or graph .json"
+    )
     options.add_dump_root(parser)
     options.add_inputs(parser)
     meaning = "which nodes' outputs to keep; a glob matches node, kernel and layer names (default: all)"

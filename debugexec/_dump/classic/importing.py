@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from debugexec._base import Array, dtypes, parse_document
+from debugexec._base import Array, dtypes, parse_document, warn
 from debugexec._dump import folder as files
 from debugexec._dump.classic import naming, params
 from debugexec._dump.classic.graph import (
@@ -30,6 +30,10 @@ from debugexec.errors import DumpError, InputError
 NO_END_TO_END = "not recorded in a classic dump"
 Place = tuple[int, int]
 """A node's index and one of its outputs."""
+
+
+class _UnpairedError(DumpError):
+    """A whole file that another model wrote."""
 
 
 @dataclass(frozen=True)
@@ -52,8 +56,16 @@ def find_classic_dumps(root: Path) -> list[Path]:
 def read_classic(folder: Path) -> Dump:
     graph = _read_graph(folder)
     has_tensors, has_trace = (folder / TENSORS).exists(), (folder / TRACE).exists()
-    stored, running_s = _read_index(folder, graph) if has_tensors else ({}, {})
+    foreign = None
+    try:
+        stored, running_s = _read_index(folder, graph) if has_tensors else ({}, {})
+    except _UnpairedError as error:
+        if not has_trace:
+            raise
+        stored, running_s, has_tensors, foreign = {}, {}, False, error
     times_us, mode = _read_trace(folder, graph) if has_trace else _times_from_keys(graph, running_s)
+    if foreign:
+        warn(f"Only the times are shown, and no tensors. {foreign}")
 
     def info_at(index: int, output: int, name: str | None = None) -> TensorInfo:
         entry, param = graph.nodes[index].outputs[output], stored.get((index, output))
@@ -103,13 +115,16 @@ def _read_index(folder: Path, graph: ClassicGraph) -> tuple[dict[Place, params.P
     try:
         with path.open("rb") as file:
             index = params.read_index(file, classic_float8=True)
-        keys = [(naming.parse_key(param.name), param) for param in index]
     except OSError as error:
         raise DumpError(f"Cannot read {path}: {error.strerror}.") from None
     except ValueError as error:
         raise DumpError(
             f"{path} is damaged: {error}. Copy it again from its source, or move it away to report on the times alone."
         ) from None
+    try:
+        keys = [(naming.parse_key(param.name), param) for param in index]
+    except ValueError as error:  # as in a file of weights
+        raise _unpaired(path, str(error)) from None
     namesakes = collections.defaultdict(list)
     for position, node in enumerate(graph.nodes):
         for entry in node.outputs:
@@ -133,7 +148,7 @@ def _read_index(folder: Path, graph: ClassicGraph) -> tuple[dict[Place, params.P
 
 
 def _unpaired(path: Path, reason: str) -> DumpError:
-    return DumpError(
+    return _UnpairedError(
         f"{path} is not from the graph beside it: {reason}. Two models may have shared a dump_root. "
         "Run the model again with a root of its own."
     )

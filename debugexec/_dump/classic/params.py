@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from debugexec._base import Array, dtypes
+from debugexec._base import Array, dtypes, file_kinds, foreign_files
 from debugexec._dump import layout
 
 LIST_MAGIC = 0xF7E58D4F05049CB7
@@ -49,7 +49,9 @@ def read_index(file: BinaryIO, classic_float8: bool = False) -> list[Param]:
         return int.from_bytes(take(8), "little")
 
     if size < 8 or integer() != LIST_MAGIC:
-        raise ValueError("it is not a TVM .params file")
+        file.seek(0)
+        found = foreign_files.explain(file_kinds.kind_of_contents(file.read(file_kinds.HEAD_BYTES)), "weights")
+        raise ValueError("it is not a TVM .params file" + (f". It is {found.rstrip('.')}" if found else ""))
     integer()
     names = [take(integer()).decode(errors="replace") for _ in range(min(integer(), size))]
     if integer() != len(names):

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import tempfile
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -14,9 +13,10 @@ import numpy as np
 from debugexec._analysis.regression.evidence import Evidence, Pair
 from debugexec._analysis.regression.significance import Criteria, needs_more_pairs
 from debugexec._base import as_path, checked_number
+from debugexec._base.linker import require_linker
 from debugexec._build.options import BuildOptions
 from debugexec._measure.plan import TimingPlan
-from debugexec._process import progress
+from debugexec._process import progress, termination
 from debugexec._process.supervisor import DEFAULT_TIMEOUT_S
 from debugexec._runtime.remote.connection import DEFAULT_DEADLINE_S, RemoteSpec
 from debugexec._session import input_files
@@ -77,14 +77,16 @@ def compare(
         model.check()
     if options != options.shapes_only and not any(model.is_source for model in models.values()):
         raise InputError("Both models are compiled already. Leave out --target, --schedule and --no-fuse.")
-    with tempfile.TemporaryDirectory(prefix="debugexec-") as scratch, _each_warning_once():
-        files = _input_files(inputs, Path(scratch))
+    if remote is None and not all(model.lib_path for model in models.values()):
+        require_linker("Comparing a model that is not a library file yet", "Or give two .so files.")
+    with termination.scratch_folder() as scratch, _each_warning_once():
+        files = _input_files(inputs, scratch)
         input_files.read_inputs(files)  # a bad file is told before any build
         sides = []
         for label, model in models.items():
             model = replace(model, options=options if model.is_source else options.shapes_only)
-            built = model.for_other_processes(Path(scratch, label), DEFAULT_TIMEOUT_S)
-            sides.append(Side(label, built, files, timing, seconds, timeout, remote))
+            built = model.for_other_processes(scratch / label, DEFAULT_TIMEOUT_S)
+            sides.append(Side(label, built, files, timing, seconds, timeout, remote, scratch))
         name_a, name_b = (str(model.file or "a build in memory") for model in models.values())
         return Comparison(_gather(sides, criteria), (name_a, name_b))
 

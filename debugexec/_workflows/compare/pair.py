@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -42,6 +43,8 @@ class Side:
     seconds: float
     timeout: float | None
     remote: connection.RemoteSpec | None
+    scratch: Path
+    """Takes the temporary files, which a process that is killed cannot remove."""
 
 
 class _FailedWhileLean(DebugExecError):
@@ -69,8 +72,9 @@ class Pairs:
 
 class _SideWorker(Worker):
     def __init__(self, side: Side, lean: bool) -> None:
-        # Timing a remote kernel takes the compiler.
-        environment = {"TVM_USE_RUNTIME_LIB": "1"} if lean and not side.remote else None
+        environment = {"TMPDIR": str(side.scratch)}
+        if lean and not side.remote:  # timing a remote kernel takes the compiler
+            environment["TVM_USE_RUNTIME_LIB"] = "1"
         super().__init__(_time_here, side, lean, timeout=side.timeout, environment=environment)
         self._label = side.label
 

@@ -1,10 +1,10 @@
 """Profiling a model file in a supervised child process."""
 
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 
 from debugexec._base import checked_number
+from debugexec._process import environment, termination
 from debugexec._process.supervisor import supervise
 from debugexec._workflows.profile import farm
 from debugexec._workflows.profile.farm_worker import ProfileJob
@@ -20,8 +20,8 @@ def profile(job: ProfileJob, jobs: int, timeout: float | None) -> Path:
     job.model.check()
     if job.remote is None:
         return supervise(_profile_here, job, timeout=timeout, needs_torch=job.model.needs_torch)
-    with tempfile.TemporaryDirectory(prefix="debugexec-") as folder:
-        model = job.model.for_other_processes(Path(folder), timeout)  # built once, and before any device is held
+    with termination.scratch_folder() as folder, environment.variable_set("TMPDIR", str(folder)):
+        model = job.model.for_other_processes(folder, timeout)  # built once, and before any device is held
         return farm.profile(replace(job, model=model), jobs, timeout)
 
 
