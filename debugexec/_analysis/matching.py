@@ -4,6 +4,7 @@
 work. Each tries its keys from the surest to the weakest. A key that is None or empty pairs nothing.
 """
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -91,10 +92,13 @@ def by_order(dump: Dump) -> KeyedOutputs:
 
 
 def by_model_output(dump: Dump) -> KeyedOutputs:
+    """A tensor that the model returns only a slice of need not equal the other run's."""
     sources = contents(dump).run.outputs
     for position, source in enumerate(sources):
         if source.node is not None:
-            yield (position, len(sources)), Output(dump.node(source.node), source.output)
+            output = Output(dump.node(source.node), source.output)
+            if math.prod(source.shape or ()) == math.prod(output.info.shape):
+                yield (position, len(sources)), output
 
 
 def by_name(dump: Dump) -> KeyedOutputs:

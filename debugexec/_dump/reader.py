@@ -90,7 +90,10 @@ def _read_run(folder: Path) -> Dump:
 
 def _decode(kind: type[T], document: Any, path: Path) -> T:
     with files.reading(path):
-        return records.decode(kind, document)
+        try:
+            return records.decode(kind, document)
+        except RecursionError:
+            raise ValueError("it is nested too deeply") from None
 
 
 def _read_optional(kind: type[T], folder: Path, name: str) -> T | None:
@@ -122,8 +125,13 @@ def _check_graph(run: Run, nodes: Iterable[Node]) -> None:
         for info in node.outputs:
             _check_type(info.shape, info.dtype)
     check_references(run.outputs)
-    for info in run.inputs + run.weights:
+    for info in (*run.inputs, *run.weights, *filter(None, run.output_tensors or ())):
         _check_type(info.shape, info.dtype)
+    for source in run.outputs:
+        if source.dtype is not None:
+            _check_type(source.shape or (), source.dtype)
+    if run.output_tensors is not None and len(run.output_tensors) != len(run.outputs):
+        raise ValueError("its two lists of the model's outputs differ in length")
 
 
 @functools.lru_cache(maxsize=4096)

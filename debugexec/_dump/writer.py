@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from debugexec._base import Array, cause, format_document, records, replace_file
+from debugexec._base import Array, cause, dtypes, format_document, records, replace_file
 from debugexec._dump import folder as files
 from debugexec._dump import layout, timing_files, values
 from debugexec._types import Failure, KernelInfo, Node, Run, Span, TensorInfo, Timing
@@ -22,6 +22,7 @@ from debugexec.errors import DebugExecError, DeviceError, DumpError, KernelError
 
 # Left free, so that a run which stops for lack of space can still say so.
 _RESERVE_BYTES = 1 << 20
+_COMPARED_BYTES = 1 << 16
 _to_json = json.JSONEncoder(
     separators=(",", ":"), allow_nan=False, check_circular=False, default=records.set_fields
 ).encode
@@ -106,6 +107,16 @@ class RunWriter:
         except OSError as error:
             raise self._write_error(error) from None
         return TensorInfo(info.shape, info.dtype, info.name, stats, file, checksum)
+
+    def holds(self, stored: TensorInfo, array: Array) -> bool:
+        """Whether a tensor of this run was stored with exactly the bytes of `array`."""
+        if stored.file is None or stored.nbytes != dtypes.device_bytes([array.size], dtypes.split(stored.dtype)[0]):
+            return False
+        raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+        with self._writing(), (self.folder / stored.file).open("rb") as file:
+            file.seek(-raw.size, os.SEEK_END)
+            pieces = (raw[start : start + _COMPARED_BYTES] for start in range(0, raw.size, _COMPARED_BYTES))
+            return all(file.read(piece.size) == piece.tobytes() for piece in pieces)
 
     def _start_array(self, name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> BinaryIO:
         subfolder = name.rpartition("/")[0]

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from debugexec._base import warn
@@ -42,12 +41,11 @@ def capture(program: Program, writer: RunWriter, selection: Selection) -> Record
     writer.require_space(sum(info.nbytes for node in planned for info in node.outputs))
     observer = TensorCapture(program, writer, selection)
     with observer.bar:
-        inputs, hashes = observer.store_inputs()
-        writer.update(inputs=inputs, conditions=replace(writer.run.conditions, input_sha256=hashes))
+        observer.store_inputs()
         if program.info:
             writer.write_kernels(program.info.kernels)
         recording = program.walk(observer)
-    writer.update(outputs=recording.output_sources, weights=tuple(observer.weights.values()))
+    observer.store_outputs(recording)
     if selection.is_glob and not observer.stored_count:
         warn(f"No node, kernel or layer name matches {selection.tensors!r}, so no tensor was stored.")
     return recording

@@ -61,6 +61,18 @@ class Failure:
 
 
 @dataclass(frozen=True)
+class InputForm:
+    """What an input is, as a dump stores every kind in an array. An `object` is not stored."""
+
+    kind: Literal["tensor", "shape", "scalar", "text", "tuple", "none", "object"]
+    items: tuple["InputForm", ...] = ()
+
+    @property
+    def holds_object(self) -> bool:
+        return self.kind == "object" or any(item.holds_object for item in self.items)
+
+
+@dataclass(frozen=True)
 class Run:
     conditions: Conditions
     complete: bool = False
@@ -68,8 +80,17 @@ class Run:
     inputs: tuple[TensorInfo, ...] = ()
     weights: tuple[TensorInfo, ...] = ()
     outputs: tuple[Argument, ...] = ()
-    """Where each of the model's outputs comes from."""
+    """Where each of the model's outputs comes from. That of a shape or a scalar holds its value."""
     failure: Failure | None = None
+    output_tensors: tuple[TensorInfo | None, ...] | None = None
+    """What each output held when the model returned; None for one that is no tensor, and in older dumps.
+
+    It shares the file, and so the shape, of a stored tensor with the same bytes. `outputs` has the true shape.
+    """
+    input_forms: dict[str, InputForm] = field(default_factory=dict)
+    """For each input that is not a tensor."""
+    weight_checksums: dict[str, int] = field(default_factory=dict)
+    """For the weights that kernels read, where that costs no transfer."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from debugexec.report._divergence import DivergenceReport
 
 
 def diff(a: DumpSource, b: DumpSource, *, rtol: float | None = None, atol: float | None = None) -> DivergenceReport:
-    """Holds the tensors of run `b` against those of run `a`, node by node.
+    """Holds the outputs of run `b` against those of run `a`, and their tensors node by node.
 
     Args:
         a, b: Each an opened dump, a run's folder, or a root for its latest run.

@@ -1,5 +1,7 @@
 """A dump's tensors as text: a list of all, or one node's in detail."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from debugexec._analysis import layers
@@ -32,6 +34,11 @@ def listing(dump: Dump) -> str:
             key = f"{node.index}:{output}" if len(node.outputs) > 1 else str(node.index)
             layer = layers.main_layer(node)
             rows.append(row(key, f"{node.name} {layer}" if layer else node.name, info))
+    # An output that is a node's tensor has that node's row.
+    run, files = contents(dump).run, {info.file for node in dump.nodes for info in node.outputs}
+    for position, (source, kept) in enumerate(zip(run.outputs, run.output_tensors or (), strict=False)):
+        if kept and (source.node is None or (kept.file and kept.file not in files)):
+            rows.append(row("output", str(position), replace(kept, shape=source.shape or ())))
     headers = ["#", "Name", "Shape", *_STATS, "Stored"]
     columns = {header: [cells[position] for cells in rows] for position, header in enumerate(headers)}
     return render(Sheet(tables=[Table(columns, {"Name", "Shape"})]))

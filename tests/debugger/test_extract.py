@@ -204,3 +204,22 @@ def test_nothing_is_overwritten(mlp, tmp_path, name):
     with pytest.raises(InputError, match="Cannot write"):
         debugexec.extract(mlp[2].dump, 0, tmp_path / name, model=mlp[2])
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [(name, "mine")]
+
+
+def test_shape_scalar_and_tuple_inputs_come_from_the_dump(tmp_path):
+    n, kind = tirx.Var("n", "int64"), relax.TensorType((4,), "float32")
+    nested = relax.TupleType([kind, relax.TupleType([relax.ShapeType([n]), kind])])
+    params = [relax.Var("nested", nested), relax.Var("size", relax.ShapeType([n]))]
+    params.append(relax.Var("count", tvm.ir.PrimType("int64")))
+
+    def body(builder, nested, size, count):
+        total = builder.emit(relax.op.add(nested[0], builder.emit(nested[1])[1]))
+        return relax.Tuple([builder.emit(relax.op.broadcast_to(total, (n, 4))), count])
+
+    lib = relax_models.unfused(relax_models.module(params, body))
+    dump = profiled(None, lib, tmp_path / "dumps", nested=(X, ((3,), 2 * X)), size=(3,), count=7).dump
+    assert list(dump.conditions.input_sha256) == ["nested[0]", "nested[1]", "nested[2]", "size", "count"]
+    assert (dump.input("size").tolist(), dump.input("count").tolist()) == ([3], 7)
+    script = debugexec.extract(dump, 1, tmp_path / "out", model=(None, lib))
+    assert IDENTICAL in rerun(script)
+    np.testing.assert_array_equal(arrays(tmp_path / "out", "expected")[0], [3 * X] * 3)

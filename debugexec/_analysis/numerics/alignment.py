@@ -1,7 +1,6 @@
 """Which tensors of two runs should be equal."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from debugexec._analysis import matching
@@ -30,18 +29,8 @@ def align(a: Dump, b: Dump) -> list[Pair]:
             if left.key not in pairs and right.key not in taken:
                 pairs[left.key] = Pair(left, right, method)
                 taken.add(right.key)
-    found = [*pairs.values(), *_uncompared_outputs(a, b, pairs)]
     place = {output.key: position for position, output in enumerate(matching.outputs(a))}
-    return sorted(found, key=lambda pair: place[pair.a.key])
-
-
-def _uncompared_outputs(a: Dump, b: Dump, pairs: dict[tuple[int, int], Pair]) -> Iterator[Pair]:
-    """Where one model goes on after the other's result, the two results are still held against each other."""
-    others = dict(matching.by_model_output(b))
-    results_b = {output.key for output in others.values()}
-    for key, left in matching.by_model_output(a):
-        if key in others and (left.key not in pairs or pairs[left.key].b.key not in results_b):
-            yield Pair(left, others[key], "model output")
+    return sorted(pairs.values(), key=lambda pair: place[pair.a.key])
 
 
 def _same_kernels(a: Dump, b: Dump) -> bool:

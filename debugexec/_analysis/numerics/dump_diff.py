@@ -1,4 +1,4 @@
-"""Two runs held against each other, one pair of tensors at a time."""
+"""Two runs held against each other. Their outputs decide whether they agree, and their nodes say where they part."""
 
 import math
 from collections import Counter
@@ -7,42 +7,68 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
-from debugexec._analysis.conditions import Use, differences
+from debugexec._analysis.conditions import Difference, Use, differences
 from debugexec._analysis.layers import node_identity
-from debugexec._analysis.numerics import alignment, closeness
-from debugexec._analysis.numerics.divergence import Divergence, Findings, NodeResult, ranked, severity
-from debugexec._base import counted
+from debugexec._analysis.numerics import alignment, closeness, nonfinite, other_causes
+from debugexec._analysis.numerics.divergence import AGREEING, Divergence, Findings, NodeResult, ranked, severity
+from debugexec._analysis.numerics.output_diff import OutputDiff
+from debugexec._analysis.numerics.stored_pairs import StoredPairs
+from debugexec._base import counted, dtypes, listing
 from debugexec._dump.dump import Dump, contents
-from debugexec._types import Node, TensorStats
-from debugexec.errors import DumpError
+from debugexec._types import Node
 
 # From best to worst. A node is reported by its worst output.
-_STATUS_ORDER = ("match", "statistics_match", "not_compared", "diverged")
+_STATUS_ORDER = ("match", "rounding", "statistics_match", "not_compared", "diverged")
 
 
 def compare_dumps(a: Dump, b: Dump, tolerance: closeness.Tolerance) -> Findings:
-    pairs = alignment.align(a, b)
-    comparer = _Comparer(a, b, pairs, tolerance)
+    stored = StoredPairs(a, b, tolerance)
+    outputs, inputs = OutputDiff(stored), other_causes.compare_inputs(a, b)
+    rearrangement = outputs.rearrangement()
+    # Once outputs have moved, their positions no longer say which nodes belong together.
+    pairs = [pair for pair in alignment.align(a, b) if not (rearrangement and pair.method == "model output")]
+    comparer = _Comparer(stored, pairs, outputs.all_agree)
     matched = {index: comparer.node(list(own)) for index, own in groupby(pairs, lambda pair: pair.a.node.index)}
     nodes = _with_lost_sqnr([matched.get(node.index) or NodeResult(node, reason="not in B") for node in a.nodes])
     first = next((result for result in nodes if result.status == "diverged"), None)
+    divergence = comparer.divergence(first, inputs) if first else _output_divergence(outputs, rearrangement, inputs)
     details = {
         "aligned_by": dict(Counter(result.details["aligned_by"] for result in matched.values())),
         "ranking": [result.node.index for result in ranked(nodes)],
         "unmatched_a": [node_identity(node) for node in a.nodes if node.index not in matched],
         "unmatched_b": [node_identity(node) for node in b.nodes if node.index not in comparer.groups_b],
     }
+    caveats = [*outputs.dtype_changes(), *_rounding(nodes), *_shared_nan(a, nodes, outputs)]
+    if first and rearrangement:
+        caveats.insert(0, f"The outputs differ too: {rearrangement}.")
+    elif first and outputs.all_agree:
+        caveats.insert(0, "The model's outputs agree all the same.")
+    if inputs.different and not divergence:
+        caveats.insert(0, f"The inputs differ ({listing(inputs.different, 4)}).")
     return Findings(
         "diff",
         str(a.path),
         str(b.path),
         nodes,
-        comparer.divergence(first) if first else None,
-        tuple(differences(Use.DIFF, a, b)),
-        tuple(_doubts(a, b, nodes)),
+        divergence,
+        _differences(a, b, inputs),
+        tuple(_doubts(a, b, nodes, outputs)),
         tuple(_notes(nodes)),
         details,
+        outputs=outputs.results,
+        caveats=tuple(caveats),
     )
+
+
+def _differences(a: Dump, b: Dump, inputs: other_causes.InputDiff) -> tuple[Difference, ...]:
+    """An input that one dump did not hash is judged by its stored values."""
+    unhashed = {
+        f"input {info.name}"
+        for dump in (a, b)
+        for info in contents(dump).run.inputs
+        if info.name not in dump.conditions.input_sha256 and info.name not in inputs.unknown
+    }
+    return (*inputs.unhashed, *(each for each in differences(Use.DIFF, a, b) if each.name not in unhashed))
 
 
 def _badness(result: NodeResult) -> tuple[Any, ...]:
@@ -50,11 +76,11 @@ def _badness(result: NodeResult) -> tuple[Any, ...]:
 
 
 class _Comparer:
-    def __init__(self, a: Dump, b: Dump, pairs: list[alignment.Pair], tolerance: closeness.Tolerance) -> None:
-        self._a, self._b, self._tolerance = a, b, tolerance
-        self._precision_a, self._precision_b = _coarsest_so_far(a), _coarsest_so_far(b)
-        self.groups_a = alignment.groups(a, {pair.a.node.index for pair in pairs})
-        self.groups_b = alignment.groups(b, {pair.b.node.index for pair in pairs})
+    def __init__(self, stored: StoredPairs, pairs: list[alignment.Pair], outputs_agree: bool) -> None:
+        self._a, self._b, self._stored, self._outputs_agree = stored.a, stored.b, stored, outputs_agree
+        self._agreeing: list[alignment.Pair] = []
+        self.groups_a = alignment.groups(self._a, {pair.a.node.index for pair in pairs})
+        self.groups_b = alignment.groups(self._b, {pair.b.node.index for pair in pairs})
 
     def node(self, pairs: list[alignment.Pair]) -> NodeResult:
         result, pair = max(((self._pair(pair), pair) for pair in pairs), key=lambda item: _badness(item[0]))
@@ -72,29 +98,24 @@ class _Comparer:
         return replace(result, tensor=pair.a.info.name or pair.b.info.name, details=details)
 
     def _pair(self, pair: alignment.Pair) -> NodeResult:
-        node, left, right = pair.a.node, pair.a.info, pair.b.info
-        dtype = closeness.coarsest([self._precision_a[node.index], self._precision_b[pair.b.node.index]])
-        if math.prod(left.shape) != math.prod(right.shape):
-            size = math.prod(left.shape)
-            return NodeResult(node, "diverged", errors=closeness.Errors(size, size, shapes=(right.shape, left.shape)))
-        if left.file and right.file:
-            try:
-                expected, actual = self._a.tensor(*pair.a.key), self._b.tensor(*pair.b.key)
-            except DumpError as error:
-                return NodeResult(node, reason="unreadable", read_error=str(error))
-            # Nothing can be rerun here, so the rounding of large values is allowed for from the start.
-            peak, typical = closeness.magnitude(expected)
-            errors = closeness.measure(actual, expected, self._tolerance.limits(dtype, max(typical, min(1, peak))))
-            return NodeResult(node, "match" if errors.agrees else "diverged", errors=errors)
-        if not (left.stats and right.stats):
-            return NodeResult(node, reason="values not stored")
-        exact = not any(closeness.precision(info.dtype).epsilon for info in (left, right))
-        limits = closeness.Limits(0, 0) if exact else self._tolerance.limits(dtype)
-        if reason := _unlike_statistics(left.stats, right.stats, limits, left.dtype == right.dtype):
-            return NodeResult(node, "diverged", reason=reason)
-        return NodeResult(node, "statistics_match", reason="only statistics stored")
+        found = self._stored.compare(pair.a.info, pair.b.info, pair.a.node.index, pair.b.node.index)
+        is_rounding = found.status == "diverged" and found.errors and self._is_rounding(pair, found.errors)
+        status = "rounding" if is_rounding else found.status
+        if status in AGREEING:
+            self._agreeing.append(pair)
+        return NodeResult(pair.a.node, status, errors=found.errors, reason=found.reason, read_error=found.read_error)
 
-    def divergence(self, result: NodeResult) -> Divergence:
+    def _is_rounding(self, pair: alignment.Pair, errors: closeness.Errors) -> bool:
+        """Between two precisions, a few elements may stray if the whole tensor is close and the outputs agree."""
+        if not (self._outputs_agree and self._stored.tolerance.is_default) or errors.nonfinite_mismatched:
+            return False
+        fine, coarse = sorted(map(closeness.precision, self._stored.precisions(pair.a.node.index, pair.b.node.index)))
+        if fine == coarse or errors.sqnr_db is None:
+            return False
+        are_floats = dtypes.is_float(pair.a.info.dtype) and dtypes.is_float(pair.b.info.dtype)
+        return are_floats and errors.sqnr_db >= -20 * math.log10(coarse.rtol)
+
+    def divergence(self, result: NodeResult, inputs: other_causes.InputDiff) -> Divergence:
         node, other = result.node, result.details["index_b"]
         since = self.groups_a[node.index] + self.groups_b[other]
         layers = tuple(dict.fromkeys(layer for member in since for layer in member.layers))
@@ -103,31 +124,85 @@ class _Comparer:
             explanation += f" Only statistics were stored, and {result.reason}."
         if len(layers) > 1:
             explanation += " The runs share no tensor between these layers, so any of them may be the cause."
-        return Divergence(node.index, node.name, layers, result.tensor, result.errors, explanation, index_b=other)
+        headline = self._headline(node, self._b.node(other), inputs)
+        return Divergence(
+            node.index, node.name, layers, result.tensor, result.errors, explanation, index_b=other, headline=headline
+        )
+
+    def _headline(self, node: Node, other: Node, inputs: other_causes.InputDiff) -> str | None:
+        """None where nothing but the node itself can be the cause."""
+        where = _named(node)
+        if inputs.different:
+            return f"The inputs differ ({listing(inputs.different, 4)}), so no node is to blame. It shows from {where}."
+        in_a = other_causes.unverified(self._a, node, {pair.a.key for pair in self._agreeing})
+        in_b = other_causes.unverified(self._b, other, {pair.b.key for pair in self._agreeing})
+        weights = other_causes.compare_weights(self._a, in_a, self._b, in_b)
+        # B's parts of a node that A fused are that node.
+        outside = [each for each in in_b[:-1] if not (each.layers and set(each.layers) <= set(node.layers))]
+        side, earlier = ("A", in_a[:-1]) if in_a[:-1] else ("B", outside)
+        sentences = []
+        if earlier:
+            count = counted(len(earlier), "earlier node")
+            sentences.append(f"{count} of {side} could not be compared, starting with {_named(earlier[0])}.")
+        if weights == "different":
+            if not earlier:
+                return f"The weights of {where} differ, and so does its result."
+            sentences.append("The weights of these nodes differ.")
+        elif weights == "unknown":
+            sentences.append("The dumps cannot tell whether the weights are the same.")
+        sentences += _unknown_inputs(inputs)
+        return " ".join([f"Diverges at or before {where}.", *sentences]) if sentences else None
 
 
-def _coarsest_so_far(dump: Dump) -> dict[int, str]:
-    """A float32 tensor that was computed from float16 ones is no more exact than they are."""
-    found: dict[int, str] = {}
-    for node in dump.nodes:
-        own = [info.dtype for info in node.outputs] + [arg.dtype for arg in node.args if arg.dtype]
-        found[node.index] = closeness.coarsest(["bool", *own, *(found.get(i, "bool") for i in node.producers)])
-    return found
+def _named(node: Node) -> str:
+    return node.describe() if node.layers else f"node {node.index} {node.name!r}"
 
 
-def _unlike_statistics(a: TensorStats, b: TensorStats, limits: closeness.Limits, same_dtype: bool) -> str | None:
-    if a.nan != b.nan:
-        return f"the count of NaN is {b.nan:,} against {a.nan:,}"
-    peak = max(abs(a.min or 0), abs(a.max or 0))
-    if not same_dtype and max(peak, abs(b.min or 0), abs(b.max or 0)) >= closeness.MASK:
+def _unknown_inputs(inputs: other_causes.InputDiff) -> list[str]:
+    names = listing(inputs.unknown, 4)
+    return [f"The dumps cannot tell whether the inputs are the same ({names})."] if inputs.unknown else []
+
+
+def _output_divergence(
+    outputs: OutputDiff, rearrangement: str | None, inputs: other_causes.InputDiff
+) -> Divergence | None:
+    """For outputs that differ although no node does."""
+    if not outputs.wrong:
         return None
-    if a.inf != b.inf:
-        return f"the count of Inf is {b.inf:,} against {a.inf:,}"
-    for name in ("min", "max", "mean"):
-        left, right = getattr(a, name), getattr(b, name)
-        if left is not None and right is not None and abs(left - right) > limits.atol + limits.rtol * peak:
-            return f"the {name} is {right:.6g} against {left:.6g}"
-    return None
+    first = outputs.results[outputs.wrong[0]]
+    how = rearrangement or f"{first.name}: {first.reason or 'its values are not the same'}"
+    headline = f"The outputs differ: {rearrangement}." if rearrangement else f"Diverges at {how}."
+    if inputs.different:
+        headline = f"The inputs differ ({listing(inputs.different, 4)}). {headline}"
+    explanation = "No compared node differs, so look at what the model returns and at the nodes that were not compared."
+    return Divergence(None, first.name, (), errors=first.errors, explanation=explanation, headline=headline)
+
+
+def _rounding(nodes: list[NodeResult]) -> Iterator[str]:
+    if strayed := [result.node for result in nodes if result.status == "rounding"]:
+        yield f"Rounding takes {counted(len(strayed), 'node')} beyond the tolerance, from {_named(strayed[0])} on."
+
+
+def _shared_nan(a: Dump, nodes: list[NodeResult], outputs: OutputDiff) -> Iterator[str]:
+    """NaN agrees with NaN, which must not pass for health."""
+
+    def agrees_on_nan(status: str, errors: closeness.Errors | None) -> bool:
+        return status in AGREEING and errors is not None and errors.nan > 0
+
+    pairs = zip(outputs.in_a, outputs.results, strict=False)
+    returned = [output for output, result in pairs if agrees_on_nan(result.status, result.errors)]
+    inner = [result.node for result in nodes if agrees_on_nan(result.status, result.errors)]
+    if returned:
+        place = returned[0].name + (f" and {len(returned) - 1:,} more" if returned[1:] else "")
+        source = returned[0].source
+        maker = nonfinite.behind(a, a.node(source.node)) if source.node is not None else None
+        passed_on = f"it is the {source.role} {source.name!r}" if source.name else None
+        cause = maker or passed_on
+    elif inner:
+        place, cause = counted(len(inner), "node"), nonfinite.behind(a, inner[0])
+    else:
+        return
+    yield f"Both runs hold NaN in {place}" + (f": {cause}." if cause else ".")
 
 
 def _time_us(dump: Dump, nodes: list[Node]) -> float | None:
@@ -149,12 +224,14 @@ def _with_lost_sqnr(nodes: list[NodeResult]) -> list[NodeResult]:
     return nodes
 
 
-def _doubts(a: Dump, b: Dump, nodes: list[NodeResult]) -> Iterator[str]:
+def _doubts(a: Dump, b: Dump, nodes: list[NodeResult], outputs: OutputDiff) -> Iterator[str]:
     for label, dump in (("A", a), ("B", b)):
         if not dump.complete:
             yield f"{label} is incomplete: it stops after {counted(len(dump.nodes), 'node')}."
     if errors := [result.read_error for result in nodes if result.read_error]:
         yield f"{counted(len(errors), 'node')} could not be read. {errors[0]}"
+    elif outputs.read_errors:
+        yield f"{counted(len(outputs.read_errors), 'output')} could not be read. {outputs.read_errors[0]}"
 
 
 def _notes(nodes: list[NodeResult]) -> Iterator[str]:

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from debugexec._dump.dump import Dump, contents
+from debugexec._analysis.numerics.other_causes import unverified
+from debugexec._dump.dump import Dump, changed, contents
 from debugexec._dump.reader import DumpSource, as_dump, with_statistics
 from debugexec._types import Node, TensorStats
 from debugexec.errors import DumpError
@@ -42,6 +43,15 @@ def first_nonfinite(dump: DumpSource, *, nan_only: bool = False) -> NonFinite | 
             "Profile again with tensors set to 'stats' or 'all'."
         )
     return search(opened, nan_only)
+
+
+def behind(dump: Dump, node: Node) -> NonFinite | None:
+    """Where a node's NaN came from. None where the tensors before it are not all known."""
+    try:
+        upstream = with_statistics(changed(dump, unverified(dump, node, ())))
+    except DumpError:
+        return None
+    return search(upstream, nan_only=True) if was_examined(upstream) else None
 
 
 def was_examined(dump: Dump) -> bool:

@@ -1,6 +1,7 @@
 """Walking a model up to one node, and writing the files that `rerun_script` reads."""
 
 import contextlib
+import itertools
 import json
 import shutil
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy as np
 from debugexec._base import Array, reraised_as, warn
 from debugexec._dump import values
 from debugexec._dump.dump import Dump, contents
+from debugexec._measure import input_forms
 from debugexec._measure.capture import Announcer
 from debugexec._process import progress
 from debugexec._runtime import compat, tensors
@@ -18,6 +20,7 @@ from debugexec._runtime.inputs import Inputs
 from debugexec._runtime.program import Call, Program, StopWalk
 from debugexec._runtime.relax import vm_layout
 from debugexec._types import Node
+from debugexec._types.run import InputForm
 from debugexec._workflows.extract import SCRIPT
 from debugexec.errors import InputError
 
@@ -144,14 +147,27 @@ def _inputs_in(dump: Dump, inputs: Inputs) -> dict[int, object]:
     given: dict[int, object] = {}
     for position in range(len(inputs.specs)):
         name = inputs.label(position)
-        items: list[Array] = []
-        while f"{name}[{len(items)}]" in stored:
-            items.append(dump.input(f"{name}[{len(items)}]"))
-        if name in stored or items:
-            given[position] = dump.input(name) if name in stored else tuple(items)
+        form = run.input_forms.get(name) or _unrecorded_form(name, stored)
+        if form and stored.issuperset(names := input_forms.item_names(name, form)):
+            given[position] = input_forms.rebuild(form, map(dump.input, names))
+        elif (
+            position in inputs.unset() and not inputs.specs[position].is_weight and inputs.specs[position].dtype is None
+        ):
+            raise InputError(
+                f"{dump.path} does not hold the input {name!r}. Profile the model again. If that input is an opaque "
+                "object, which no dump holds, set it on a module from create() and pass that as model=."
+            )
     if not given and any(not spec.is_weight and spec.dtype for spec in inputs.specs):
         raise InputError(f"{dump.path} holds none of this model's inputs. Profile the model, and use that dump.")
     return given
+
+
+def _unrecorded_form(name: str, stored: set[str | None]) -> InputForm | None:
+    """A tensor; or, in an older dump, a flat tuple of tensors."""
+    if name in stored:
+        return InputForm("tensor")
+    count = next(position for position in itertools.count() if f"{name}[{position}]" not in stored)
+    return InputForm("tuple", (InputForm("tensor"),) * count) if count else None
 
 
 def _owner(module: compat.Module, kernel: str) -> compat.Module | None:

@@ -1,0 +1,81 @@
+"""One stored tensor of each run held against the other: by values, or failing that by statistics."""
+
+import math
+from typing import NamedTuple
+
+from debugexec._analysis.numerics import closeness
+from debugexec._analysis.numerics.divergence import Status
+from debugexec._dump.dump import Dump, contents
+from debugexec._types import TensorInfo, TensorStats
+from debugexec.errors import DumpError
+
+
+class Closeness(NamedTuple):
+    status: Status
+    errors: closeness.Errors | None = None
+    reason: str | None = None
+    read_error: str | None = None
+
+
+class StoredPairs:
+    """Each pair is read once, as most outputs are a node's tensor too."""
+
+    def __init__(self, a: Dump, b: Dump, tolerance: closeness.Tolerance) -> None:
+        self.a, self.b, self.tolerance = a, b, tolerance
+        self._precision_a, self._precision_b = _coarsest_so_far(a), _coarsest_so_far(b)
+        self._known: dict[tuple[TensorInfo, TensorInfo, str], Closeness] = {}
+
+    def precisions(self, node_a: int | None, node_b: int | None) -> tuple[str, str]:
+        """The coarsest dtype that fed each node. "bool" stands for an exact one."""
+        return self._precision_a.get(node_a, "bool"), self._precision_b.get(node_b, "bool")
+
+    def compare(self, left: TensorInfo, right: TensorInfo, node_a: int | None, node_b: int | None) -> Closeness:
+        """The tolerance follows the nodes that made the tensors."""
+        key = left, right, closeness.coarsest([*self.precisions(node_a, node_b), left.dtype, right.dtype])
+        if key not in self._known:
+            self._known[key] = self._compare(*key)
+        return self._known[key]
+
+    def _compare(self, left: TensorInfo, right: TensorInfo, dtype: str) -> Closeness:
+        if (size := math.prod(left.shape)) != math.prod(right.shape):
+            return Closeness("diverged", closeness.Errors(size, size, shapes=(right.shape, left.shape)))
+        if left.file and right.file:
+            try:
+                expected, actual = contents(self.a).load(left), contents(self.b).load(right)
+            except DumpError as error:
+                return Closeness("not_compared", reason="unreadable", read_error=str(error))
+            # Nothing can be rerun here, so the rounding of large values is allowed for from the start.
+            peak, typical = closeness.magnitude(expected)
+            errors = closeness.measure(actual, expected, self.tolerance.limits(dtype, max(typical, min(1, peak))))
+            return Closeness("match" if errors.agrees else "diverged", errors)
+        if not (left.stats and right.stats):
+            return Closeness("not_compared", reason="values not stored")
+        exact = not any(closeness.precision(info.dtype).epsilon for info in (left, right))
+        limits = closeness.Limits(0, 0) if exact else self.tolerance.limits(dtype)
+        if reason := _unlike_statistics(left.stats, right.stats, limits, left.dtype == right.dtype):
+            return Closeness("diverged", reason=reason)
+        return Closeness("statistics_match", reason="only statistics stored")
+
+
+def _coarsest_so_far(dump: Dump) -> dict[int | None, str]:
+    """A float32 tensor that was computed from float16 ones is no more exact than they are."""
+    found: dict[int | None, str] = {}
+    for node in dump.nodes:
+        own = [info.dtype for info in node.outputs] + [arg.dtype for arg in node.args if arg.dtype]
+        found[node.index] = closeness.coarsest(["bool", *own, *(found.get(i, "bool") for i in node.producers)])
+    return found
+
+
+def _unlike_statistics(a: TensorStats, b: TensorStats, limits: closeness.Limits, same_dtype: bool) -> str | None:
+    if a.nan != b.nan:
+        return f"the count of NaN is {b.nan:,} against {a.nan:,}"
+    peak = max(abs(a.min or 0), abs(a.max or 0))
+    if not same_dtype and max(peak, abs(b.min or 0), abs(b.max or 0)) >= closeness.MASK:
+        return None
+    if a.inf != b.inf:
+        return f"the count of Inf is {b.inf:,} against {a.inf:,}"
+    for name in ("min", "max", "mean"):
+        left, right = getattr(a, name), getattr(b, name)
+        if left is not None and right is not None and abs(left - right) > limits.atol + limits.rtol * peak:
+            return f"the {name} is {right:.6g} against {left:.6g}"
+    return None
