@@ -37,7 +37,7 @@ def build(
 
     Args:
         model: An ONNX file or ModelProto, a `.pt2` file or ExportedProgram, a Relax IRModule, or a
-            `relax.frontend.nn.Module` that has `get_default_spec`.
+            `relax.frontend.nn.Module` that has `get_default_spec`, or what its `export_tvm` returned.
         target: A TVM target, its JSON or dict, a string such as "llvm -mcpu=skylake", or "native".
         input_shapes: Shapes by input name. A string dimension is symbolic.
         pipeline: A pass, a function from module to module or a name, to use in place of TVM's pipeline.
@@ -107,6 +107,8 @@ def source_kind(model: SourceModel) -> str | None:
     """The name of the model's format in FORMATS. It imports no importer."""
     if isinstance(model, (str, os.PathLike)):
         return next((each for each in FORMATS if Path(model).suffix.lower() in each.suffixes), FORMATS[0]).name
+    if isinstance(model, tuple) and len(model) == 2 and isinstance(model[1], list):  # as export_tvm returns
+        return "nn" if source_kind(model[0]) == "relax" else None
     classes = {base.__name__ for base in type(model).__mro__}
     return next((each.name for each in FORMATS if classes.intersection(each.class_names)), None)
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from debugexec._base import listing, suggestion
+from debugexec._build import dimensions
 from debugexec.errors import InputError
 
 Shape = tuple[int | str, ...]
@@ -68,8 +69,11 @@ def bind_symbols(declared: Mapping[str, Shape | None], given: Mapping[str, Shape
         for symbol, size in zip(own or (), shape, strict=False):
             if isinstance(symbol, str):
                 bound.setdefault(symbol, size)
-    return bound
+    return dimensions.solved(bound)
 
 
 def substitute(shape: Sequence[int | str], bound: Mapping[str, int | str]) -> Shape:
-    return tuple(bound.get(dim, dim) if isinstance(dim, str) else dim for dim in shape)
+    def size(dim: str) -> int | str:
+        return dimensions.rewritten(dim, bound) if dimensions.is_formula(dim) else bound.get(dim, dim)
+
+    return tuple(size(dim) if isinstance(dim, str) else dim for dim in shape)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import tvm
 from tvm import relax
 
+from debugexec._build.dimensions import plain_text
 from debugexec._build.foreign import Expr, IRModule, RelaxFunction, Var
 from debugexec._build.shapes import Shape
 from debugexec._types import InputSpec
@@ -45,4 +46,4 @@ def declared_shape(parameter: Var) -> Shape | None:
 def _dimension(dim: Expr) -> int | str:
     if isinstance(dim, tvm.tirx.IntImm):
         return int(dim.value)
-    return str(dim.name) if isinstance(dim, tvm.tirx.Var) else str(dim).strip().splitlines()[-1]
+    return str(dim.name) if isinstance(dim, tvm.tirx.Var) else plain_text(str(dim).strip().splitlines()[-1])

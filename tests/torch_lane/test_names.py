@@ -1,9 +1,12 @@
 import numpy as np
 import pytest
 from support.site_runs import info_of, named_values, run_plain, run_with_sites, stock_build
+from tvm import relax
 
+import debugexec
 from debugexec._build.build import build
 from debugexec._build.importers.torch_program import load_program
+from debugexec._build.names.watching import description_of, watch_builds
 from debugexec.errors import InputError
 
 torch = pytest.importorskip("torch")
@@ -83,3 +86,36 @@ def test_an_unsupported_operator_and_a_cut_file_are_named(tmp_path):
     (tmp_path / "cut.pt2").write_bytes(b"PK\x03\x04")
     with pytest.raises(InputError, match=r"cut\.pt2"):
         build(tmp_path / "cut.pt2")
+
+
+class WithOptions(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = torch.nn.Linear(4, 4)
+
+    def forward(self, flip, x, times, mask, y, mode="relu", scale=0.5):
+        x = getattr(torch, mode)(self.linear(-x if flip else x)) * times * scale + y
+        return x if mask is None else x * mask
+
+
+def test_python_arguments_are_fixed_by_the_export_and_are_no_inputs():
+    net, x, y = WithOptions(), torch.linspace(-1, 1, 8).reshape(2, 4), torch.ones(2, 4)
+    args, options = (True, x, 3, None, y), {"mode": "tanh", "scale": 0.25}
+    program = torch.export.export(net, args, options)
+    graph, lib = build(program)
+    assert [spec.name for spec in info_of(graph).inputs["main"]] == ["x", "y"]
+    np.testing.assert_allclose(run_plain(lib, x.numpy(), y.numpy())[0], net(*args, **options).detach(), atol=1e-5)
+    assert debugexec.check(program, {"x": x.numpy(), "y": y.numpy()}).outcome == "agrees"
+
+
+def test_a_scripts_own_import_is_named():
+    from tvm.relax.frontend.torch import from_exported_program
+
+    program = torch.export.export(Net(), (torch.ones(3, 8),))
+    with watch_builds():
+        module, _ = relax.frontend.detach_params(from_exported_program(program, keep_params_as_input=True))
+        lib = stock_build(module)
+    sites = description_of(lib.mod).functions["main"]
+    assert all(site.layers for site in sites)
+    matmuls = [name for site in sites if "matmul" in site.kernel for name in site.layers if "mm" in name]
+    assert matmuls == ["blocks.0.0/addmm", "blocks.1.0/addmm_1", "mm"]

@@ -19,10 +19,14 @@ from debugexec.errors import InputError
 def import_model(model: SourceModel, input_shapes: Mapping[str, Shape]) -> Imported:
     from tvm.relax.frontend.nn.exporter import Exporter
 
+    if isinstance(model, tuple):
+        module, weights = model
+        names = tuple(name for name, _ in weights)
+        return Imported(bind_shapes(module.clone(), input_shapes), weight_names=names)
     if not hasattr(model, "get_default_spec"):
         raise InputError(
             f"{type(model).__name__} has no method get_default_spec, which says what to export. "
-            "Add one that returns what export_tvm takes, or build the IRModule that export_tvm returns."
+            "Add one that returns what export_tvm takes, or build what export_tvm returns."
         )
     with reraised_as(InputError, f"TVM cannot export {type(model).__name__}: "):
         spec, exporter = nn.spec.ModuleSpec.from_raw(model.get_default_spec(), model), Exporter(debug=False)

@@ -21,11 +21,14 @@ from debugexec._build.foreign import (
     ModelProto,
     NodeProto,
     SourceModel,
+    StringEntry,
+    TensorProto,
     ValueInfoProto,
     require,
 )
+from debugexec._build.importers.onnx_shapes import as_expressions, set_shapes
 from debugexec._build.importers.source import Imported, Layer, hook_missing, unsupported
-from debugexec._build.shapes import Shape, bind_symbols, substitute
+from debugexec._build.shapes import Shape
 from debugexec._types import file_sha256
 from debugexec.errors import InputError
 
@@ -58,10 +61,34 @@ def _read(onnx: ModuleType, path: str) -> ModelProto:
         raise InputError(f"Cannot read {path!r}: {error.strerror}.") from None
     except Exception as error:
         raise InputError(f"{path!r} is not an ONNX model, or is cut short: {cause(error)}") from None
-    advice = " They must lie beside it as plain files; copy links with cp -L."
-    with reraised_as(InputError, f"Cannot read the external weights of {path!r}: ", advice):
-        onnx.load_external_data_for_model(proto, str(Path(path).absolute().parent))
+    with reraised_as(InputError, f"Cannot read the external weights of {path!r}: ", " They must lie in its folder."):
+        folder = Path(path).absolute().parent
+        for tensor, location in _external_tensors(proto.graph):
+            # ONNX refuses links, and a Hugging Face cache consists of them.
+            file = _inside(folder, location.value).resolve(strict=True)
+            location.value = file.name
+            onnx.external_data_helper.load_external_data_for_tensor(tensor, str(file.parent))
+            tensor.data_location = onnx.TensorProto.DEFAULT
+            del tensor.external_data[:]
+        onnx.load_external_data_for_model(proto, str(folder))  # those of the model's functions
     return proto
+
+
+def _external_tensors(graph: GraphProto) -> list[tuple[TensorProto, StringEntry]]:
+    """Each tensor that is stored in another file, with the entry that names the file."""
+    tensors = list(graph.initializer)
+    for node in all_nodes(graph):
+        for attribute in node.attribute:
+            tensors += [attribute.t, *attribute.tensors, *attribute.g.initializer]
+    external = (tensor for tensor in tensors if tensor.data_location == tensor.EXTERNAL)
+    return [(tensor, entry) for tensor in external for entry in tensor.external_data if entry.key == "location"]
+
+
+def _inside(folder: Path, location: str) -> Path:
+    relative = Path(os.path.normpath(location))
+    if relative.is_absolute() or ".." in relative.parts:
+        raise ValueError(f"{location!r} is outside the model's folder.")
+    return folder / relative
 
 
 def model_sha256(path: Path) -> str:
@@ -77,14 +104,10 @@ def _weight_files(path: Path) -> list[Path]:
                 return []
         onnx = require("onnx", "onnx")
         graph = onnx.load(path, format="protobuf", load_external_data=False).graph
+        names = {location.value for _, location in _external_tensors(graph)}
+        return [each for name in sorted(names) if (each := _inside(path.parent, name)).is_file()]
     except Exception:  # not ONNX, or whoever loads it will say what is wrong
         return []
-    tensors = list(graph.initializer)
-    for node in all_nodes(graph):
-        for attribute in node.attribute:
-            tensors += [attribute.t, *attribute.g.initializer]
-    names = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
-    return [path.parent / name for name in sorted(names) if (path.parent / name).is_file()]
 
 
 def all_nodes(graph: GraphProto) -> Iterator[NodeProto]:
@@ -126,52 +149,25 @@ def real_inputs(model: ModelProto) -> list[ValueInfoProto]:
 
 def import_model(model: SourceModel, input_shapes: Mapping[str, Shape]) -> Imported:
     proto = load_onnx(model)
-    _set_shapes(proto, input_shapes)
+    shapes = set_shapes(real_inputs(proto), input_shapes)
     # The importer prints its operands when it fails, and warns of every symbolic dimension.
     with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        module, layers = _convert(proto)
+        module, layers = _convert(proto, as_expressions(shapes))
     parameters = [str(parameter.name) for parameter in module["main"].params]
     source_names = dict(zip(parameters, (value.name for value in real_inputs(proto)), strict=False))
     note = hook_missing("ONNXGraphImporter._convert_operator") if layers is None else None
     return Imported(module, layers or [], source_names=source_names, names_note=note)
 
 
-def _declared_shape(value: ValueInfoProto) -> Shape | None:
-    if not value.type.tensor_type.HasField("shape"):
-        return None
-    # TVM would take all unnamed dimensions to be equal.
-    stem = re.sub(r"\W", "_", value.name)
-    return tuple(
-        dim.dim_value if dim.dim_value > 0 else dim.dim_param.strip("?") or f"{stem}_dim{axis}"
-        for axis, dim in enumerate(value.type.tensor_type.shape.dim)
-    )
-
-
-def _set_shapes(model: ModelProto, given: Mapping[str, Shape]) -> None:
-    declared = {value.name: _declared_shape(value) for value in real_inputs(model)}
-    bound = bind_symbols(declared, given)
-    for value in real_inputs(model):
-        own = declared[value.name]
-        shape = given.get(value.name, own and substitute(own, bound))
-        if shape is None:
-            continue
-        target = value.type.tensor_type.shape
-        target.Clear()
-        target.SetInParent()
-        for size in shape:
-            # TVM reads dim_value 0 as unknown, and a numeral in dim_param as a size.
-            target.dim.add(**{"dim_value": size} if isinstance(size, int) and size else {"dim_param": str(size)})
-
-
-def _convert(model: ModelProto) -> tuple[IRModule, list[Layer] | None]:
+def _convert(model: ModelProto, shapes: dict[str, list[Expr]]) -> tuple[IRModule, list[Layer] | None]:
     from tvm.relax.frontend.onnx import onnx_frontend
 
     stock = getattr(onnx_frontend, "ONNXGraphImporter", None)
     if stock is None or not hasattr(stock, "_convert_operator"):
         with reraised_as(InputError, _CANNOT_IMPORT):
             return onnx_frontend.from_onnx(model), None
-    importer = stock(None, "float32")
+    importer = stock(shapes, "float32")
     opset = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 1)
     try:
         with recording_layers(importer, model.graph, explain_errors=True) as layers:

@@ -1,6 +1,7 @@
 """`torch.export` programs: loading them, naming their nodes and importing them into Relax."""
 
 import contextlib
+import copy
 import logging
 import os
 import warnings
@@ -79,6 +80,19 @@ def import_model(model: SourceModel, input_shapes: Mapping[str, Shape]) -> Impor
     return replace(imported, module=bind_shapes(imported.module, input_shapes))
 
 
+class _TensorArguments:
+    """A program without its Python arguments. The export fixed their values, and TVM takes every one for a tensor."""
+
+    def __init__(self, program: ExportedProgram) -> None:
+        self._program = program
+        self.graph_signature = copy.copy(program.graph_signature)
+        specs = program.graph_signature.input_specs
+        self.graph_signature.input_specs = [spec for spec in specs if not hasattr(spec.arg, "value")]
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._program, name)
+
+
 def _convert(program: ExportedProgram) -> Imported:
     with reraised_as(InputError, _CANNOT_IMPORT):
         from tvm.relax.frontend.torch import exported_program_translator as translator
@@ -93,7 +107,7 @@ def _convert(program: ExportedProgram) -> Imported:
         raise unsupported([node.target.__name__ for node in nodes], list(map(layer_name, nodes)))
     layers = record_layers(importer, program, explain_errors=True)
     with reraised_as(InputError, _CANNOT_IMPORT):
-        module = importer.from_exported_program(program, False, False, False, None)
+        module = importer.from_exported_program(_TensorArguments(program), False, False, False, None)
     return Imported(module, layers, emitted=importer.block_builder.get())
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import tvm
+import tvm_ffi
 
 from debugexec._base import cause, counted
 from debugexec._build.foreign import IRModule, PassInfo, RelaxFunction, Var, identity
@@ -63,6 +64,7 @@ class _Compilation(threading.local):
         self.in_pass = False
         """Whether the last module seen went into a pass, so that the next one comes out of it."""
         self.note: str | None = None
+        self.has_failed = False
 
 
 class NameTracker:
@@ -86,12 +88,12 @@ class NameTracker:
                 yield
         except Exception as error:
             seen = self._seen
-            seen.flows = {}
+            seen.flows, seen.has_failed = {}, True
             seen.note = seen.note or f"Layers could not be followed through this TVM's passes ({cause(error)})."
 
     def start(self, imported: Imported) -> None:
         seen = self._seen
-        seen.note, seen.is_lowered = imported.names_note, False
+        seen.note, seen.is_lowered, seen.has_failed = imported.names_note, False, False
         with self.guard():
             seen.flows = origins.trace_source(imported, self._layers)
             for flow in seen.flows.values():
@@ -127,6 +129,8 @@ class NameTracker:
 
     def _see(self, module: IRModule, pass_name: str, is_result: bool) -> None:
         seen = self._seen
+        if seen.has_failed:
+            return
         with self.guard():
             functions = relax_functions(module)
             if not functions:  # Kernels are being compiled, perhaps inside a pass that folds constants.
@@ -178,7 +182,7 @@ class NameTracker:
         for name, flow in changed.items():
             old = seen.flows.get(name, Flow())
             recalled = self._recall(flow)
-            if old.steps and recalled < len(flow.steps) and _variables(old) & _variables(flow):
+            if old.steps and recalled < len(flow.steps) and _is_edit_of(old, flow):
                 align.carry(old, flow)
                 flow.fused = old.fused
             elif not recalled:
@@ -209,10 +213,11 @@ class NameTracker:
             kernels = {str(name.name_hint) for name in lowered.functions} - functions.keys()
             for name, function in functions.items():
                 described[name] = sites = statements(function.body, kernels)
-                if last := self._calls_before_lowering(name, function, sites):
+                if not seen.has_failed and (last := self._calls_before_lowering(name, function, sites)):
                     described[name] = with_origins(sites, last.steps, self._layers)
                     found.append(last)
-        note, seen.note, seen.flows, seen.is_lowered = seen.note, None, {}, False
+        note, seen.note = seen.note, None
+        seen.flows, seen.is_lowered, seen.has_failed = {}, False, False
         if unnamed := sum(not site.layers for sites in described.values() for site in flatten(sites)):
             untraced = f"{counted(unnamed, 'kernel call')} could not be traced to a source layer."
             note = note or (untraced if found else _UNWATCHED)
@@ -230,6 +235,12 @@ class NameTracker:
 
 def _is_of(flow: Flow, function: RelaxFunction | None) -> bool:
     return flow.function is not None and function is not None and identity(flow.function) == identity(function)
+
+
+def _is_edit_of(old: Flow, new: Flow) -> bool:
+    """Whether the two share a variable, or differ in nothing else."""
+    shared = _variables(old) & _variables(new)
+    return bool(shared) or tvm_ffi.structural_equal(old.function.body, new.function.body, map_free_vars=True)
 
 
 def _variables(flow: Flow) -> set[int]:
