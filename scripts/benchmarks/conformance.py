@@ -7,6 +7,7 @@ Each case adds a line to RESULTS, and a second run goes on where the first ended
 
 import argparse
 import contextlib
+import io
 import json
 import re
 import warnings
@@ -48,7 +49,9 @@ def stock(model, inputs, expected, rtol, atol):
     from tvm.relax.frontend.onnx import from_onnx
 
     try:
-        machine = tvm.relax.VirtualMachine(tvm.compile(from_onnx(model), target="llvm"), tvm.cpu())
+        with contextlib.redirect_stdout(io.StringIO()):  # the importer prints its operands when it fails
+            module = from_onnx(model)
+        machine = tvm.relax.VirtualMachine(tvm.compile(module, target="llvm"), tvm.cpu())
         actual = leaves(machine["main"](*map(tvm.runtime.tensor, inputs.values())))
     except Exception as error:
         return "cannot run", type(error).__name__

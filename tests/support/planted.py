@@ -65,3 +65,28 @@ def _with_offset(function, amount):
         return tvm.tirx.BufferStore(store.buffer, store.value + amount, store.indices)
 
     return function.with_body(tvm_ffi.structural_map(function.body, (tvm.tirx.BufferStore, change)))
+
+
+def in_outputs(change):
+    """A pipeline in which the model returns `change(outputs, parameters)`. Both are lists of expressions."""
+
+    def pipeline(module):
+        main, builder = module["main"], relax.BlockBuilder()
+        with builder.function("main", main.params, attrs=dict(main.attrs or {})):
+            with builder.dataflow():
+                for block in main.body.blocks:
+                    for binding in block.bindings:
+                        builder.emit_normalized(binding)
+                result = builder.lookup_binding(main.body.body)
+                outputs = list(result.fields) if isinstance(result, relax.Tuple) else [main.body.body]
+                changed = builder.emit_output(relax.Tuple(change(outputs, list(main.params))))
+            builder.emit_func_output(changed)
+        module["main"] = builder.get()["main"]
+        module = relax.transform.DeadCodeElimination()(module)
+        return relax.get_default_pipeline(tvm.target.Target("llvm"))(module)
+
+    return pipeline
+
+
+def scaled(factor):
+    return lambda call: relax.op.multiply(call, relax.const(factor, str(call.ty.dtype)))

@@ -47,3 +47,43 @@ def test_a_fault_is_narrowed_to_one_node_of_a_module(program, tmp_path, op, laye
     inputs, expected = (np.load(next(tmp_path.rglob(f"{name}.npz"))) for name in ("inputs", "expected"))
     results = torch.export.load(first.reproducer).module()(*map(torch.from_numpy, inputs.values()))
     np.testing.assert_array_equal(results[0].numpy(), next(iter(expected.values())))
+
+
+class Counting(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("calls", torch.ones(8))
+
+    def forward(self, x):
+        self.calls.add_(1)
+        x.mul_(2)
+        return torch.tanh(x * self.calls), None, x + 1
+
+
+def test_a_program_that_changes_a_buffer_and_its_input_is_judged_by_its_own_outputs():
+    program, x = torch.export.export(Counting(), (torch.zeros(3, 8),)), X.copy()
+    before = program.state_dict["calls"].clone()
+    document = debugexec.check(program, {"x": x}).to_dict()
+    assert (document["outcome"], [output["status"] for output in document["outputs"]]) == ("agrees", ["match"] * 2)
+    assert ["in place" in note for note in document["notes"]] == [True]
+    assert torch.equal(program.state_dict["calls"], before) and np.array_equal(x, X)
+    swapped = planted.in_outputs(lambda outputs, _: outputs[::-1])
+    assert "another order" in debugexec.check(program, {"x": x}, pipeline=swapped).to_dict()["verdict"]
+
+
+def test_a_bias_is_not_rounding():
+    torch.manual_seed(0)
+    layers = torch.nn.Sequential(*(torch.nn.Linear(64, 64, bias=False) for _ in range(12)))
+    for layer in layers:
+        torch.nn.init.orthogonal_(layer.weight)
+    x = torch.randn(4, 64).half()
+    program = torch.export.export(layers.half(), (x,))
+    assert debugexec.check(program, {"input": x}).outcome == "agrees"
+    biased = planted.in_operator("matmul", planted.scaled(1.004))
+    assert "too large" in debugexec.check(program, {"input": x}, pipeline=biased).to_dict()["verdict"]
+
+
+def test_an_index_out_of_range_names_its_layer():
+    program = torch.export.export(torch.nn.Embedding(10, 4), (torch.tensor([1, 2]),))
+    first = debugexec.check(program, {"input": np.array([1, 10])}).first_divergence
+    assert (first.layer, first.cause) == ("embedding", "index")

@@ -19,6 +19,7 @@ from debugexec._types import Node
 from debugexec._workflows.check.narrowing import Fault, Narrower
 from debugexec._workflows.check.outputs import Output
 from debugexec._workflows.check.pieces import Recipe, as_array
+from debugexec._workflows.check.references.framework import Operation
 from debugexec._workflows.check.references.run import Reference
 from debugexec._workflows.check.references.spill import Spill
 from debugexec._workflows.check.rounding import Judge
@@ -144,25 +145,26 @@ class Search:
             op=culprit.op if culprit else None,
             cause=fault.cause,
             reproducer=reproducer or None,
-            headline=None if culprit else self._headline_without_blame(node, layers),
+            headline=node and self._headline_without_blame(node, layers, culprit),
         )
 
-    def _headline_without_blame(self, node: Node | None, layers: tuple[str, ...]) -> str | None:
+    def _headline_without_blame(self, node: Node, layers: tuple[str, ...], culprit: Operation | None) -> str | None:
         """Where nodes that could not be compared lead to this one, the fault may be in any of them."""
         compared = {probe.node.index for probe in self._probes if probe.node and not probe.is_model_output}
         unchecked: set[int] = set()
-        pending = list(node.producers) if node else []
+        pending = list(node.producers)
         while pending:
             if (index := pending.pop()) not in compared and index not in unchecked:
                 unchecked.add(index)
                 pending += self._dump.node(index).producers
-        if not node or not unchecked:
+        where = f"or before node {node.index} {node.name!r}"
+        if culprit:
+            is_split = any(culprit.layer in self._dump.node(index).layers for index in unchecked)
+            return f"Diverges at layer {culprit.layer!r} ({culprit.op}), in {where}." if is_split else None
+        if not unchecked:
             return None
-        return (
-            f"Diverges at or before node {node.index} {node.name!r}: {counted(len(unchecked), 'node')} leading to it "
-            f"could not be compared, from node {min(unchecked)} on."
-            + (f" Layers: {listing(layers, 4)}." if layers else "")
-        )
+        gap = f"{counted(len(unchecked), 'node')} leading to it could not be compared, from node {min(unchecked)} on"
+        return f"Diverges at {where}: {gap}." + (f" Layers: {listing(layers, 4)}." if layers else "")
 
     def locate(self, first: Divergence) -> Divergence:
         """Adds what the nodes show to a divergence that was found at the outputs."""
