@@ -74,7 +74,7 @@ class DivergenceReport(Result):
             "not_compared": len(findings.nodes) - self.compared,
             "notes": [*findings.doubts, *findings.notes],
             "caveats": list(findings.caveats),
-            "outputs": list(map(_output_record, findings.outputs or ())),
+            "outputs": list(map(_output_record, findings.outputs)),
             **findings.details,
             "nodes": self.records(),
         }
@@ -148,12 +148,12 @@ def _finding(findings: Findings) -> str:
         return " ".join(["Inconclusive:", *(findings.doubts if compared else ()), *_gaps(findings)])
     if compared:
         return f"No divergence in the {compared:,} of {counted(len(findings.nodes), 'node')} compared."
-    return f"No divergence in the model's {counted(len(findings.outputs or ()), 'output')}; no node was compared."
+    return f"No divergence in the model's {counted(len(findings.outputs), 'output')}; no node was compared."
 
 
 def _gaps(findings: Findings) -> Iterator[str]:
     """What keeps the outputs from deciding."""
-    outputs = findings.outputs or ()
+    outputs = findings.outputs
     if not findings.count(*COMPARED):
         if not any(output.status in COMPARED for output in outputs):
             yield "no node's values could be compared."
@@ -164,7 +164,7 @@ def _gaps(findings: Findings) -> Iterator[str]:
         reasons = dict.fromkeys(output.reason or output.status.replace("_", " ") for output in unsettled)
         names = listing((output.name for output in unsettled), 4)
         yield f"Not every output is known to agree: {names} ({'; '.join(reasons)})."
-    elif findings.outputs == ():
+    elif not outputs:
         yield "The model's outputs are not known."
 
 

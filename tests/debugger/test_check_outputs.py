@@ -98,7 +98,9 @@ def test_right_outputs_agree_without_any_kernel():
 def rotations(dtype, width=16, count=40):
     weights = {f"w{i}": np.linalg.qr(normal(width, width, seed=i))[0].astype(dtype) for i in range(count)}
     nodes = [node("MatMul", [out(i - 1) if i else "x", f"w{i}"], str(i)) for i in range(count)]
-    return make_model(nodes, {"x": (dtype, (4, width))}, [out(count - 1)], weights), {"x": normal(4, width, dtype=dtype)}
+    return make_model(nodes, {"x": (dtype, (4, width))}, [out(count - 1)], weights), {
+        "x": normal(4, width, dtype=dtype)
+    }
 
 
 @pytest.mark.parametrize(

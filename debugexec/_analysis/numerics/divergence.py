@@ -80,8 +80,8 @@ class Findings:
     details: dict[str, Any] = field(default_factory=dict)
     model: str | None = None
     """The model's name alone, where `actual` also says how it was built."""
-    outputs: tuple[OutputResult, ...] | None = None
-    """They decide the outcome. None leaves that to the nodes."""
+    outputs: tuple[OutputResult, ...] = ()
+    """They decide the outcome."""
     caveats: tuple[str, ...] = ()
     """Sentences that belong in the verdict itself, whatever the outcome."""
 
@@ -92,8 +92,6 @@ class Findings:
     def outcome(self) -> Literal["diverged", "agrees", "inconclusive"]:
         if self.first_divergence:
             return "diverged"
-        if self.outputs is None:
-            return "agrees" if self.count(*COMPARED) and not self.doubts else "inconclusive"
         all_agree = all(output.status in AGREEING for output in self.outputs)
         return "agrees" if self.outputs and all_agree and not self.doubts else "inconclusive"
 
