@@ -237,6 +237,26 @@ def test_an_intermediate_may_stray_only_by_the_rounding_of_another_precision(tmp
     a = write_dump(tmp_path / "a", [{"value": np.ones(1000, "float32")}, {}])
     b = write_dump(tmp_path / "b", [{"value": np.array([stray, *[1] * 999], dtype)}, {"value": np.float32([1, last])}])
     text = verdict(a, b, outcome)
-    assert ("Rounding takes 1 node" in text) == (outcome == "agrees")
+    assert ("Rounding takes 1 node" in text) == (outcome == "agrees" or last != 1)
     assert ("outputs agree all the same" in text) == (outcome == "diverged" and last == 1)
     assert ("B computes in float16" in text) == (dtype == "float16")
+
+
+NOISE, BIAS = np.resize([1, -1], 1000), np.ones(1000)
+
+
+@pytest.mark.parametrize(
+    ("direction", "sizes", "outcome", "index"),
+    [
+        (NOISE, (0.008, 0.025), "agrees", None),
+        (NOISE, (0.001, 0.025), "diverged", 1),
+        (NOISE, (0.015, 0.04), "diverged", 1),
+        (BIAS, (0.008, 0.025), "diverged", None),
+    ],
+    ids=["built up", "sudden", "too large", "in one direction"],
+)
+def test_float16_error_in_an_output_is_rounding_only_if_it_looks_like_it(tmp_path, direction, sizes, outcome, index):
+    a = write_dump(tmp_path / "a", [{"value": np.ones(1000, "float32")}] * 2)
+    b = write_dump(tmp_path / "b", [{"value": (1 + size * direction).astype("float16")} for size in sizes])
+    result = debugexec.diff(a, b)
+    assert (result.outcome, getattr(result.first_divergence, "index", None)) == (outcome, index)

@@ -12,13 +12,15 @@ from debugexec._analysis.layers import node_identity
 from debugexec._analysis.numerics import alignment, closeness, nonfinite, other_causes
 from debugexec._analysis.numerics.divergence import AGREEING, Divergence, Findings, NodeResult, ranked, severity
 from debugexec._analysis.numerics.output_diff import OutputDiff
-from debugexec._analysis.numerics.stored_pairs import StoredPairs
-from debugexec._base import counted, dtypes, listing
+from debugexec._analysis.numerics.stored_pairs import StoredPairs, relative_error
+from debugexec._base import counted, listing
 from debugexec._dump.dump import Dump, contents
 from debugexec._types import Node
 
 # From best to worst. A node is reported by its worst output.
 _STATUS_ORDER = ("match", "rounding", "statistics_match", "not_compared", "diverged")
+# Four times the error of its inputs. A square doubles it.
+_MOST_LOST_DB = 12
 
 
 def compare_dumps(a: Dump, b: Dump, tolerance: closeness.Tolerance) -> Findings:
@@ -27,9 +29,10 @@ def compare_dumps(a: Dump, b: Dump, tolerance: closeness.Tolerance) -> Findings:
     rearrangement = outputs.rearrangement()
     # Once outputs have moved, their positions no longer say which nodes belong together.
     pairs = [pair for pair in alignment.align(a, b) if not (rearrangement and pair.method == "model output")]
-    comparer = _Comparer(stored, pairs, outputs.all_agree)
+    comparer = _Comparer(stored, pairs)
     matched = {index: comparer.node(list(own)) for index, own in groupby(pairs, lambda pair: pair.a.node.index)}
     nodes = _with_lost_sqnr([matched.get(node.index) or NodeResult(node, reason="not in B") for node in a.nodes])
+    nodes = list(_without_false_rounding(nodes))
     first = next((result for result in nodes if result.status == "diverged"), None)
     divergence = comparer.divergence(first, inputs) if first else _output_divergence(outputs, rearrangement, inputs)
     details = {
@@ -76,8 +79,8 @@ def _badness(result: NodeResult) -> tuple[Any, ...]:
 
 
 class _Comparer:
-    def __init__(self, stored: StoredPairs, pairs: list[alignment.Pair], outputs_agree: bool) -> None:
-        self._a, self._b, self._stored, self._outputs_agree = stored.a, stored.b, stored, outputs_agree
+    def __init__(self, stored: StoredPairs, pairs: list[alignment.Pair]) -> None:
+        self._a, self._b, self._stored = stored.a, stored.b, stored
         self._agreeing: list[alignment.Pair] = []
         self.groups_a = alignment.groups(self._a, {pair.a.node.index for pair in pairs})
         self.groups_b = alignment.groups(self._b, {pair.b.node.index for pair in pairs})
@@ -99,21 +102,11 @@ class _Comparer:
 
     def _pair(self, pair: alignment.Pair) -> NodeResult:
         found = self._stored.compare(pair.a.info, pair.b.info, pair.a.node.index, pair.b.node.index)
-        is_rounding = found.status == "diverged" and found.errors and self._is_rounding(pair, found.errors)
-        status = "rounding" if is_rounding else found.status
-        if status in AGREEING:
+        if found.status in AGREEING:
             self._agreeing.append(pair)
-        return NodeResult(pair.a.node, status, errors=found.errors, reason=found.reason, read_error=found.read_error)
-
-    def _is_rounding(self, pair: alignment.Pair, errors: closeness.Errors) -> bool:
-        """Between two precisions, a few elements may stray if the whole tensor is close and the outputs agree."""
-        if not (self._outputs_agree and self._stored.tolerance.is_default) or errors.nonfinite_mismatched:
-            return False
-        fine, coarse = sorted(map(closeness.precision, self._stored.precisions(pair.a.node.index, pair.b.node.index)))
-        if fine == coarse or errors.sqnr_db is None:
-            return False
-        are_floats = dtypes.is_float(pair.a.info.dtype) and dtypes.is_float(pair.b.info.dtype)
-        return are_floats and errors.sqnr_db >= -20 * math.log10(coarse.rtol)
+        return NodeResult(
+            pair.a.node, found.status, errors=found.errors, reason=found.reason, read_error=found.read_error
+        )
 
     def divergence(self, result: NodeResult, inputs: other_causes.InputDiff) -> Divergence:
         node, other = result.node, result.details["index_b"]
@@ -174,13 +167,13 @@ def _output_divergence(
     headline = f"The outputs differ: {rearrangement}." if rearrangement else f"Diverges at {how}."
     if inputs.different:
         headline = f"The inputs differ ({listing(inputs.different, 4)}). {headline}"
-    explanation = "No compared node differs, so look at what the model returns and at the nodes that were not compared."
+    explanation = "No compared node diverges. Look at what the model returns, and at the nodes that were not compared."
     return Divergence(None, first.name, (), errors=first.errors, explanation=explanation, headline=headline)
 
 
 def _rounding(nodes: list[NodeResult]) -> Iterator[str]:
     if strayed := [result.node for result in nodes if result.status == "rounding"]:
-        yield f"Rounding takes {counted(len(strayed), 'node')} beyond the tolerance, from {_named(strayed[0])} on."
+        yield f"Rounding takes {counted(len(strayed), 'node')} beyond the tolerance, first node {strayed[0].index}."
 
 
 def _shared_nan(a: Dump, nodes: list[NodeResult], outputs: OutputDiff) -> Iterator[str]:
@@ -222,6 +215,18 @@ def _with_lost_sqnr(nodes: list[NodeResult]) -> list[NodeResult]:
         if result.details:
             result.details["sqnr_lost_db"] = before - own if own is not None and before < math.inf else None
     return nodes
+
+
+def _without_false_rounding(nodes: list[NodeResult]) -> Iterator[NodeResult]:
+    """An error above `rtol` for the whole tensor is rounding only if it built up, and did not come from a fault."""
+    has_diverged = False
+    for result in nodes:
+        if result.status == "rounding" and result.errors and relative_error(result.errors) > result.errors.rtol:
+            lost = result.details["sqnr_lost_db"]
+            if has_diverged or lost is None or lost > _MOST_LOST_DB:
+                result = replace(result, status="diverged")
+        has_diverged |= result.status == "diverged"
+        yield result
 
 
 def _doubts(a: Dump, b: Dump, nodes: list[NodeResult], outputs: OutputDiff) -> Iterator[str]:

@@ -7,7 +7,7 @@ from itertools import islice, zip_longest
 import numpy as np
 
 from debugexec._analysis.numerics import closeness
-from debugexec._analysis.numerics.divergence import OutputResult
+from debugexec._analysis.numerics.divergence import AGREEING, OutputResult
 from debugexec._analysis.numerics.model_outputs import ModelOutput, model_outputs
 from debugexec._analysis.numerics.stored_pairs import Closeness, StoredPairs
 from debugexec._base import counted, dtypes
@@ -32,7 +32,7 @@ class OutputDiff:
 
     @property
     def all_agree(self) -> bool:
-        return bool(self.results) and all(result.status == "match" for result in self.results)
+        return bool(self.results) and all(result.status in AGREEING for result in self.results)
 
     def _compare(self, left: ModelOutput | None, right: ModelOutput | None) -> Closeness:
         if left is None or right is None:
@@ -54,6 +54,13 @@ class OutputDiff:
         if left.stored is None or right.stored is None:
             return Closeness("not_compared", reason="values not stored")
         found = self._pairs.compare(left.stored, right.stored, left.source.node, right.source.node)
+        # Rounding has a size, but no direction.
+        if (
+            found.status == "rounding"
+            and found.errors
+            and abs(self._pairs.bias(left.stored, right.stored)) > found.errors.rtol
+        ):
+            found = found._replace(status="diverged")
         return found._replace(errors=found.errors and _in_shape_of(left, found.errors))
 
     def rearrangement(self) -> str | None:
@@ -63,7 +70,7 @@ class OutputDiff:
         tried = self.wrong[:_MOST_TRIED]
         for own in tried[:1]:
             for other in tried[1:]:
-                if self._compare(self.in_a[own], self.in_b[other]).status == "match":
+                if self._compare(self.in_a[own], self.in_b[other]).status in AGREEING:
                     return f"output {own} of A is output {other} of B"
         return None
 

@@ -5,9 +5,14 @@ from typing import NamedTuple
 
 from debugexec._analysis.numerics import closeness
 from debugexec._analysis.numerics.divergence import Status
+from debugexec._base import Array, dtypes
 from debugexec._dump.dump import Dump, contents
 from debugexec._types import TensorInfo, TensorStats
 from debugexec.errors import DumpError
+
+# How far rounding may take a tensor between two precisions, in multiples of the tolerance: as a whole, and in any one
+# element. A healthy float16 MiniLM reaches 1.5 and 4.3, as TVM's sums are in float16 too.
+_WHOLE_ROUNDING, _ELEMENT_ROUNDING = 3, 8
 
 
 class Closeness(NamedTuple):
@@ -23,20 +28,31 @@ class StoredPairs:
     def __init__(self, a: Dump, b: Dump, tolerance: closeness.Tolerance) -> None:
         self.a, self.b, self.tolerance = a, b, tolerance
         self._precision_a, self._precision_b = _coarsest_so_far(a), _coarsest_so_far(b)
-        self._known: dict[tuple[TensorInfo, TensorInfo, str], Closeness] = {}
+        self._known: dict[tuple[TensorInfo, TensorInfo, str, bool], Closeness] = {}
 
     def precisions(self, node_a: int | None, node_b: int | None) -> tuple[str, str]:
         """The coarsest dtype that fed each node. "bool" stands for an exact one."""
         return self._precision_a.get(node_a, "bool"), self._precision_b.get(node_b, "bool")
 
     def compare(self, left: TensorInfo, right: TensorInfo, node_a: int | None, node_b: int | None) -> Closeness:
-        """The tolerance follows the nodes that made the tensors."""
-        key = left, right, closeness.coarsest([*self.precisions(node_a, node_b), left.dtype, right.dtype])
+        """The tolerance follows the nodes that made the tensors.
+
+        The status `rounding` says that the error is small enough for a change of precision to explain.
+        """
+        fed_a, fed_b = self.precisions(node_a, node_b)
+        in_a, in_b = closeness.coarsest([fed_a, left.dtype]), closeness.coarsest([fed_b, right.dtype])
+        are_floats = dtypes.is_float(left.dtype) and dtypes.is_float(right.dtype)
+        may_round = are_floats and in_a != in_b and self.tolerance.is_default
+        key = left, right, closeness.coarsest([in_a, in_b]), may_round
         if key not in self._known:
             self._known[key] = self._compare(*key)
         return self._known[key]
 
-    def _compare(self, left: TensorInfo, right: TensorInfo, dtype: str) -> Closeness:
+    def bias(self, left: TensorInfo, right: TensorInfo) -> float:
+        """The share by which B's tensor is a scaled copy of A's."""
+        return closeness.deviation(contents(self.b).load(right), contents(self.a).load(left))[2]
+
+    def _compare(self, left: TensorInfo, right: TensorInfo, dtype: str, may_round: bool) -> Closeness:
         if (size := math.prod(left.shape)) != math.prod(right.shape):
             return Closeness("diverged", closeness.Errors(size, size, shapes=(right.shape, left.shape)))
         if left.file and right.file:
@@ -47,7 +63,9 @@ class StoredPairs:
             # Nothing can be rerun here, so the rounding of large values is allowed for from the start.
             peak, typical = closeness.magnitude(expected)
             errors = closeness.measure(actual, expected, self.tolerance.limits(dtype, max(typical, min(1, peak))))
-            return Closeness("match" if errors.agrees else "diverged", errors)
+            if errors.agrees:
+                return Closeness("match", errors)
+            return Closeness("rounding" if may_round and _is_small(actual, expected, errors) else "diverged", errors)
         if not (left.stats and right.stats):
             return Closeness("not_compared", reason="values not stored")
         exact = not any(closeness.precision(info.dtype).epsilon for info in (left, right))
@@ -55,6 +73,18 @@ class StoredPairs:
         if reason := _unlike_statistics(left.stats, right.stats, limits, left.dtype == right.dtype):
             return Closeness("diverged", reason=reason)
         return Closeness("statistics_match", reason="only statistics stored")
+
+
+def relative_error(errors: closeness.Errors) -> float:
+    """Of a tensor that has errors, as a whole."""
+    return math.inf if errors.sqnr_db is None else math.pow(10, min(-errors.sqnr_db / 20, 300))
+
+
+def _is_small(actual: Array, expected: Array, errors: closeness.Errors) -> bool:
+    if errors.nonfinite_mismatched or relative_error(errors) > _WHOLE_ROUNDING * errors.rtol:
+        return False
+    limits = closeness.Limits(_ELEMENT_ROUNDING * errors.rtol, _ELEMENT_ROUNDING * errors.atol)
+    return (errors.max_abs_error or 0) <= limits.atol or not closeness.mismatches(actual, expected, limits).any()
 
 
 def _coarsest_so_far(dump: Dump) -> dict[int | None, str]:
