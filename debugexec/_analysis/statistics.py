@@ -24,14 +24,29 @@ class Distribution(NamedTuple):
     p99_us: float
 
     @property
+    def kept(self) -> int:
+        """How many samples stand behind the percentiles."""
+        return self.samples
+
+    @property
     def typical_us(self) -> float:
         """A time that one slow sample cannot move: the median, or the lower of two."""
-        return self.p50_us if self.samples > 2 else self.min_us
+        return self.p50_us if self.kept > 2 else self.min_us
 
     @property
     def unsupported(self) -> list[str]:
         """The percentiles that this many samples cannot support."""
-        return [name for name, needed in SAMPLES_NEEDED.items() if self.samples < needed]
+        return [name for name, needed in SAMPLES_NEEDED.items() if self.kept < needed]
+
+    def standing_for(self, calls: int, mean_us: float) -> "Distribution":
+        """These samples as a part of more calls, whose count and mean are known exactly."""
+        whole = _Thinned(calls, mean_us, *self[2:])
+        whole.kept = self.kept
+        return whole
+
+
+class _Thinned(Distribution):
+    kept: int = 0
 
 
 def describe(samples: Samples) -> Distribution:

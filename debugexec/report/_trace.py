@@ -5,6 +5,7 @@ import json
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -35,13 +36,15 @@ class Slice:
 
 @dataclass(frozen=True)
 class Pass:
-    """One run of a model. The four sequences run in parallel."""
+    """One run of a model. The first four sequences run in parallel, but `live_bytes` is empty where it is unknown."""
 
     nodes: Sequence[Node]
     starts_ns: Sequence[int]
     ends_ns: Sequence[int]
     live_bytes: Sequence[int]
     thread: int = 0
+    nested: Sequence[tuple[Node, int, int]] = ()
+    """The kernels that ran inside those nodes, each with its start and end."""
 
 
 def trace(summary: Summary, method: str | None) -> str:
@@ -55,25 +58,29 @@ def trace(summary: Summary, method: str | None) -> str:
     return document(title if summary.run.complete else f"INCOMPLETE. {title}", spans, passes, facts)
 
 
+def span_slice(span: Span, folder: Path) -> Slice:
+    return Slice(span.name, "span", *_bounds(span, folder), span.thread)
+
+
+def _bounds(span: Span, folder: Path) -> tuple[int, int]:
+    if not 0 <= span.start_us <= span.start_us + span.duration_us < LONGEST_US:
+        raise DumpError(f"{folder} is damaged: the span {span.name!r} has an impossible time.")
+    start = round(span.start_us * 1e3)
+    return start, start + round(span.duration_us * 1e3)
+
+
 def _from_spans(summary: Summary) -> tuple[list[Slice], list[Pass]]:
     """A run's node spans follow its own span, in order."""
     rows = {row.node.index: row for row in summary.rows}
     spans, passes = [], []
-
-    def bounds(span: Span) -> tuple[int, int]:
-        if not 0 <= span.start_us <= span.start_us + span.duration_us < LONGEST_US:
-            raise DumpError(f"{summary.dump.path} is damaged: the span {span.name!r} has an impossible time.")
-        start = round(span.start_us * 1e3)
-        return start, start + round(span.duration_us * 1e3)
-
     for (thread, are_nodes), group in itertools.groupby(summary.spans, lambda s: (s.thread, s.node in rows)):
         members = list(group)
         if are_nodes:
             called = [rows[span.node] for span in members if span.node is not None]
-            starts, ends = zip(*map(bounds, members), strict=True)
+            starts, ends = zip(*(_bounds(span, summary.dump.path) for span in members), strict=True)
             passes.append(Pass([row.node for row in called], starts, ends, [row.live_bytes for row in called], thread))
         else:
-            spans += [Slice(span.name, "span", *bounds(span), thread) for span in members]
+            spans += [span_slice(span, summary.dump.path) for span in members]
     return spans, passes
 
 
@@ -108,7 +115,7 @@ def document(title: str, spans: Sequence[Slice], passes: Sequence[Pass], facts: 
         track = tracks.setdefault((each.thread, lane), len(tracks) + 1)
         times = {"ts": _microseconds(each.start_ns), "dur": _microseconds(each.end_ns - each.start_ns)}
         events.append({"ph": "X", "name": each.name, "cat": each.category, **times, "tid": track, "args": each.args})
-    for run in passes:
+    for run in filter(lambda run: run.live_bytes, passes):
         name = _MEMORY + (f" (thread {run.thread})" if run.thread else "")
         freed = [(end, 0) for end in run.ends_ns[-1:]]
         for time_ns, live in [*zip(run.starts_ns, run.live_bytes, strict=True), *freed]:
@@ -133,7 +140,7 @@ def _slices_of(run: Pass) -> Iterator[Slice]:
             if len(path) > depth:
                 start, end = run.starts_ns[first], run.ends_ns[position - 1]
                 yield Slice(path[-1], "layer", start, end, run.thread, {"layer": "/".join(path)})
-    for node, start, end in zip(run.nodes, run.starts_ns, run.ends_ns, strict=True):
+    for node, start, end in (*zip(run.nodes, run.starts_ns, run.ends_ns, strict=True), *run.nested):
         read = [dtypes.describe(arg.shape, arg.dtype) for arg in node.args if arg.dtype and arg.role != "output"]
         args = {
             "index": node.index,

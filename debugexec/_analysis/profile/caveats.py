@@ -37,6 +37,11 @@ def _outliers(summary: Summary) -> str | None:
     excess = summary.total_us - summary.typical_total_us
     if excess < _LEAST_OUTLIER_US or summary.share(excess) < _LEAST_OUTLIER_SHARE:
         return None
+    if summary.is_live:
+        return (
+            f"The calls differ widely, so the means are not those of a typical call: the nodes' medians add up to "
+            f"{duration(summary.typical_total_us)}."
+        )
     return (
         f"Slow outliers make up {summary.share(excess):.0f}% of the node sum, so trust p50 over the means and shares. "
         f"Without them it is {duration(summary.typical_total_us)}."

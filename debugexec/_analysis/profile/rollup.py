@@ -52,7 +52,10 @@ def by_kernel(rows: Sequence[NodeRow]) -> list[KernelGroup]:
     for kernel, group in members.items():
         samples = [row.timing.samples_us for row in group if row.timing]
         time = statistics.describe(np.concatenate(samples)) if samples else None
-        groups.append(KernelGroup(kernel, group, sum(row.mean_us for row in group), time))
+        total_us, calls = sum(row.mean_us for row in group), sum(row.time.samples for row in group if row.time)
+        if time and calls > time.samples:  # thinned, and every node of a live route has the same count
+            time = time.standing_for(calls, total_us / len(group))
+        groups.append(KernelGroup(kernel, group, total_us, time))
     return groups
 
 

@@ -18,6 +18,10 @@ class NodeRow(NamedTuple):
     time: statistics.Distribution | None
     roofline: roofline.Roofline
     live_bytes: int
+    parent: int | None = None
+    """In a live run, the node that it ran inside."""
+    nested_us: float = 0
+    """The mean time of the kernels that ran inside it, which its own time leaves out."""
 
     @property
     def mean_us(self) -> float:
@@ -44,12 +48,14 @@ def node_rows(dump: Dump) -> list[NodeRow]:
 
 
 class Summary:
-    def __init__(self, dump: Dump, runs: int = 1) -> None:
+    def __init__(self, dump: Dump, runs: int = 1, live_rows: list[NodeRow] | None = None) -> None:
+        """A route of a live run brings its own rows, as its files hold only a part of its samples."""
+        self.is_live = live_rows is not None
         self.dump = dump
         self.runs = runs
         held = contents(dump)
         self.run, self.timing, self.kernels, self.spans = held.run, held.timing, held.kernels, held.spans
-        self.rows = node_rows(dump)
+        self.rows = node_rows(dump) if live_rows is None else live_rows
         self.timed = [row for row in self.rows if row.time]
         self.total_us = sum(row.mean_us for row in self.timed)
         self.typical_total_us = sum(row.typical_us for row in self.timed)

@@ -18,7 +18,7 @@ _WORTH = {"Layer": 3}
 def render(sheet: Sheet) -> str:
     first_facts, *other_facts = sheet.facts or [()]
     blocks = [list(map(wrap, lines)) for lines in ([*sheet.verdicts, *sheet.headline, *first_facts], *other_facts)]
-    blocks += [[*table.title, _grid(table), *map(wrap, table.notes)] for table in sheet.tables]
+    blocks += [[*map(wrap, table.title), _grid(table), *map(wrap, table.notes)] for table in sheet.tables]
     if sheet.advice:
         blocks.append([ADVICE_TITLE, *(wrap(tip, f"{number}. ", "   ") for number, tip in enumerate(sheet.advice, 1))])
     blocks.append(list(map(wrap, sheet.notes)))

@@ -10,8 +10,11 @@ from debugexec.report._formats.sheet import Sheet, Table
 
 
 def sheet(summary: Summary, *tables: Table) -> Sheet:
-    tips = [f"[{duration(item.at_stake_us)}] {item.evidence} {item.action}" for item in advice.advise(summary)]
-    return Sheet(alarms(summary), headline(summary), tables=tables, advice=tips, notes=footnotes(summary))
+    return Sheet(alarms(summary), headline(summary), tables=tables, advice=tips(summary), notes=footnotes(summary))
+
+
+def tips(summary: Summary) -> list[str]:
+    return [f"[{duration(item.at_stake_us)}] {item.evidence} {item.action}" for item in advice.advise(summary)]
 
 
 def alarms(summary: Summary) -> list[str]:
@@ -69,8 +72,15 @@ def method(summary: Summary) -> str | None:
 
 
 def footnotes(summary: Summary) -> list[str]:
-    lines = [method(summary), *(summary.timing.notes if summary.timing else ())]
-    lines += [f"Conditions: {conditions_text(summary.run.conditions)}."]
+    lines = [method(summary), *(summary.timing.notes if summary.timing else ()), *run_notes(summary)]
+    if not nonfinite.was_examined(summary.dump):
+        lines.append("NaN and Inf were not looked for: the dump has no tensor statistics.")
+    return [line for line in lines if line]
+
+
+def run_notes(summary: Summary) -> list[str]:
+    """The footnotes that do not depend on how the run was timed."""
+    lines = [f"Conditions: {conditions_text(summary.run.conditions)}."]
     peak = summary.memory_peak
     if peak and peak.live_bytes:
         lines.append(f"Memory: intermediate tensors peak at {size(peak.live_bytes)}, at node {peak.node.index}.")
@@ -81,6 +91,4 @@ def footnotes(summary: Summary) -> list[str]:
         why = summary.run.conditions.names_note or ""
         which = "" if unnamed == len(summary.rows) else f" for {counted(unnamed, 'node')}"
         lines.append(f"Layer names are not known{which}. {why}".strip())
-    if not nonfinite.was_examined(summary.dump):
-        lines.append("NaN and Inf were not looked for: the dump has no tensor statistics.")
-    return [line for line in lines if line]
+    return lines

@@ -8,6 +8,7 @@ from debugexec._analysis.profile.merge import merge_runs
 from debugexec._analysis.profile.summary import Summary
 from debugexec._base import counted, warn
 from debugexec._dump.dump import Dump, contents
+from debugexec._dump.live_lookup import live_folder
 from debugexec._dump.reader import DumpSource, as_dump, find_runs, open_dump
 from debugexec.errors import DumpError, InputError
 from debugexec.report import _spans
@@ -19,7 +20,7 @@ from debugexec.report._profile.table import rows_table
 from debugexec.report._profile.view import View, records
 from debugexec.report._text import csv_text
 
-_DEFAULT_ROWS = 15
+DEFAULT_ROWS = 15
 
 
 class Report(Result):
@@ -51,7 +52,8 @@ class Report(Result):
         return view.document(self._summary, self._view)
 
     def csv(self) -> str:
-        return csv_text(self.records(), view.CSV_COLUMNS[self._view.by])
+        live = view.LIVE_NODE_COLUMNS if self._summary.is_live and self._view.by == "node" else []
+        return csv_text(self.records(), view.CSV_COLUMNS[self._view.by] + live)
 
     def markdown(self) -> str:
         """It has every row and column, as a document need not fit a screen."""
@@ -69,14 +71,14 @@ class Report(Result):
         return trace(self._summary, prose.method(self._summary))
 
     def _sheet(self, wide: bool = False) -> Sheet:
-        tables = [rows_table(self._summary, self._view, wide, _DEFAULT_ROWS)] if self._summary.rows else []
+        tables = [rows_table(self._summary, self._view, wide, DEFAULT_ROWS)] if self._summary.rows else []
         return prose.sheet(self._summary, *tables, *_spans.saved_tables(self._summary.spans, wide))
 
     def __repr__(self) -> str:
         return f"<Report of {self.dump!r}>"
 
     def _repr_html_(self) -> str:
-        sheet = prose.sheet(self._summary, rows_table(self._summary, self._view, True, _DEFAULT_ROWS))
+        sheet = prose.sheet(self._summary, rows_table(self._summary, self._view, True, DEFAULT_ROWS))
         return notebook.render(sheet._replace(advice=()))
 
 
@@ -88,24 +90,56 @@ def summarize(
     top: int | None = None,
     fold: bool = False,
     all_runs: bool = False,
+    entry: str | None = None,
 ) -> Report:
-    """A report on a dump. Several dumps, or `all_runs` under one root, have their samples pooled."""
+    """A report on a dump. Several dumps, or `all_runs` under one root, have their samples pooled.
+
+    In a live run, `entry` chooses the function whose nodes are shown, or one of its routes, as in "decode:2".
+    """
     view = View(by, sort, top, fold)
     sources = [dump] if isinstance(dump, str) or not isinstance(dump, Sequence) else list(dump)
     if not sources:
         raise InputError("There is no dump to report on. Give at least one.")
+    if folder := _lone_live_run(sources, all_runs):
+        from debugexec.report._live.report import LiveReport  # other reports should not wait for this import
+
+        return LiveReport(folder, entry, view)
     dumps = [run for source in sources for run in (_finished_runs(source) if all_runs else [as_dump(source)])]
     dumps = list({run.path.resolve(): run for run in dumps}.values())  # a run named twice has no more samples
-    return Report(Summary(merge_runs(dumps), len(dumps)), view)
+    pooled = merge_runs(dumps)
+    if entry not in (None, only := pooled.conditions.entry or "main"):
+        raise InputError(f"{pooled.path} is not a live run, and holds only {only!r}. Leave out the entry {entry!r}.")
+    return Report(Summary(pooled, len(dumps)), view)
+
+
+def _lone_live_run(sources: list[DumpSource], all_runs: bool) -> Path | None:
+    """The live run that the sources name. One that `all_runs` finds among ordinary runs is left out later."""
+    named: dict[Path, Path] = {}
+    has_others = False
+    for source in sources:
+        runs: Sequence[DumpSource] = [source] if isinstance(source, Dump) or not all_runs else find_runs(Path(source))
+        folders = [folder for run in runs if (folder := live_folder(run))]
+        if len(folders) == len(runs):
+            named.update((folder.resolve(), folder) for folder in folders)
+        else:
+            has_others = True
+    latest = next(reversed(named.values()), None)
+    if len(named) + has_others > 1:
+        raise InputError(
+            f"{latest} is a live run, whose calls cannot be pooled with another run's. Report on one run at a time."
+        )
+    return latest
 
 
 def _finished_runs(root: DumpSource) -> list[Dump]:
     if isinstance(root, Dump):
         return [root]
     runs = [open_dump(folder) for folder in find_runs(Path(root))]
-    finished = [run for run in runs if run.complete and contents(run).timing]
+    finished = [run for run in runs if run.complete and contents(run).timing and not live_folder(run)]
     if not finished:
         raise DumpError(f"No run under {root} is complete and timed, so there is nothing to pool.")
-    if len(finished) < len(runs):
-        warn(f"Left out {counted(len(runs) - len(finished), 'incomplete or untimed run')} under {root}.")
+    if live := sum(live_folder(run) is not None for run in runs):
+        warn(f"Left out {counted(live, 'live run')} under {root}, as live calls are not pooled.")
+    if others := len(runs) - len(finished) - live:
+        warn(f"Left out {counted(others, 'incomplete or untimed run')} under {root}.")
     return finished

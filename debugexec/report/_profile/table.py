@@ -31,15 +31,18 @@ def rows_table(summary: Summary, view: View, wide: bool, default_top: int | None
         rest = f" ({summary.share(hidden):.1f}% of the time)" if view.by != "layer" else ""
         notes.append(f"{counted(available - len(rows), 'more ' + view.by)}{rest}; --top {available} shows all.")
     if needs := samples_needed(rows):
-        notes.append(f"* Too few samples ({needs}); raise number or repeat.")
+        notes.append(f"* Too few samples ({needs})" + ("." if summary.is_live else "; raise number or repeat."))
+    if nested := any(row.get("parent") is not None for row in rows):
+        notes.append("A row with · ran inside the node above it. Only Whole adds its time to that node's.")
     if any(row.get("sample_kind") == "repeat means" for row in rows):
         notes.append("N is single calls; with r, it is repeat means, as calls were not timed singly.")
     if any(row.get("sample_kind") == "single call" for row in rows):
         notes.append("An N of once is a call that keeps state, and was not repeated.")
-    if view.sort in (None, "time") and view.by != "layer" and any(b > 1.5 * a for a, b in pairwise(times_us)):
+    is_by_time = view.sort in (None, "time") and view.by != "layer" and not nested
+    if is_by_time and any(b > 1.5 * a for a, b in pairwise(times_us)):
         notes.append("The rows are in the order of their median times, which an outlier cannot change.")
     scale, unit = (1e3, "ms") if max(times_us, default=0) >= 1e4 else (1, "µs")
-    spare = "Node" if all(row.get("main_layer") for row in rows) else None
+    spare = "Node" if all(row.get("main_layer") for row in rows) and not nested else None
     return Table(_columns(view.by, rows, scale, unit, wide), _TEXT_COLUMNS, notes=notes, wide=wide, spare=spare)
 
 
@@ -60,5 +63,17 @@ def _columns(by: str, rows: list[Record], scale: float, unit: str, wide: bool) -
     columns = {"#": column(rows, "index"), **({"Layer": layer_column(rows)} if named else {})}
     shapes = [row["shape"] if wide else row["shape"].replace("float32", "") for row in rows]
     columns |= {"Node": column(rows, "name"), "Shape": shapes, **share, **times}
+    if any(row.get("parent") is not None for row in rows):
+        columns = _with_nesting(columns, rows, scale)
     optional = _OPTIONAL_COLUMNS if wide else _OPTIONAL_COLUMNS[:1]
     return columns | {header: column(rows, key, show) for header, key, show in optional if present(key)}
+
+
+def _with_nesting(columns: Columns, rows: list[Record], scale: float) -> Columns:
+    """Marks the nested kernels, and gives the time of the nodes around them as a whole."""
+    inner = [row["parent"] is not None for row in rows]
+    columns["Node"] = ["· " * is_inner + name for name, is_inner in zip(columns["Node"], inner, strict=True)]
+    if "Layer" in columns:
+        columns["Layer"] = ["" if is_inner else name for name, is_inner in zip(columns["Layer"], inner, strict=True)]
+    whole = [figure((row["mean_us"] + row["nested_us"]) / scale) if row["nested_us"] else "" for row in rows]
+    return columns | {"Whole": whole}

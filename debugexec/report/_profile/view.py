@@ -28,6 +28,7 @@ CSV_COLUMNS = {
     "kernel": ["kernel", "nodes", "total_us", "share_percent", *_TIMES],
     "layer": ["layer", "depth", "nodes", "total_us", "self_us", "share_percent"],
 }
+LIVE_NODE_COLUMNS = ["kept", "parent", "nested_us"]
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,7 @@ class View:
 def records(summary: Summary, view: View) -> tuple[list[Record], int]:
     """The chosen rows, and how many there were to choose from."""
     if view.by == "node":
-        rows = _choose(summary.rows, view, lambda row: (row.node.name, row.typical_us, row.time))
-        return [node_record(summary, row) for row in rows], len(summary.rows)
+        return [node_record(summary, row) for row in _choose_nodes(summary, view)], len(summary.rows)
     if view.by == "kernel":
         kernels = rollup.by_kernel(summary.rows)
         chosen = _choose(kernels, view, lambda group: (group.kernel, group.typical_us, group.time))
@@ -64,6 +64,23 @@ def records(summary: Summary, view: View) -> tuple[list[Record], int]:
     tree = View("layer", "name" if view.sort == "name" else "order", view.top)
     branches = _choose(groups, tree, lambda group: ("/".join(group.path), group.typical_us, None))
     return [_layer_record(summary, group) for group in branches], len(groups)
+
+
+def _choose_nodes(summary: Summary, view: View) -> list[NodeRow]:
+    """Nested kernels stay under the node that they ran inside, and count towards its rank."""
+    if all(row.parent is None for row in summary.rows):
+        return _choose(summary.rows, view, lambda row: (row.node.name, row.typical_us, row.time))
+    families: list[list[NodeRow]] = []
+    for row in summary.rows:
+        if row.parent is None:
+            families.append([])
+        families[-1].append(row)
+
+    def facts(family: list[NodeRow]) -> tuple[str, float, Distribution | None]:
+        slowest = max(family, key=lambda row: row.typical_us)
+        return family[0].node.name, sum(row.typical_us for row in family), slowest.time
+
+    return [row for family in _choose(families, view, facts) for row in family]
 
 
 def _choose(items: Sequence[T], view: View, facts: Callable[[T], tuple[str, float, Distribution | None]]) -> list[T]:
@@ -79,7 +96,7 @@ def _choose(items: Sequence[T], view: View, facts: Callable[[T], tuple[str, floa
     return [items[position] for position in positions]
 
 
-def _time_fields(time: Distribution | None) -> Record:
+def time_fields(time: Distribution | None) -> Record:
     return {**time._asdict(), "unsupported_percentiles": time.unsupported} if time else _UNTIMED
 
 
@@ -93,7 +110,7 @@ def node_record(summary: Summary, row: NodeRow) -> Record:
         "main_layer": layers.main_layer(node),
         "shape": " ".join([info.describe() for info in node.outputs]),
         "share_percent": summary.share(row.mean_us) if timing else None,
-        **_time_fields(row.time),
+        **time_fields(row.time),
         "sample_kind": timing
         and ("single call" if timing.once else "repeat means" if timing.calls_us is None else "calls"),
         "typical_us": row.time and row.typical_us,
@@ -103,6 +120,8 @@ def node_record(summary: Summary, row: NodeRow) -> Record:
     }
     known = (("flops", node.flops), ("bytes", node.bytes_touched), ("device", timing and timing.device))
     record.update(pair for pair in (*known, *row.roofline._asdict().items()) if pair[1] is not None)
+    if summary.is_live:
+        record.update(kept=row.time and row.time.kept, parent=row.parent, nested_us=row.nested_us)
     return record
 
 
@@ -112,7 +131,7 @@ def _kernel_record(summary: Summary, group: rollup.KernelGroup) -> Record:
         "nodes": len(group.rows),
         "total_us": group.total_us,
         "share_percent": summary.share(group.total_us),
-        **_time_fields(group.time),
+        **time_fields(group.time),
     }
 
 
