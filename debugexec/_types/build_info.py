@@ -32,6 +32,11 @@ class Site:
     then: tuple[Site, ...] = ()
     otherwise: tuple[Site, ...] = ()
 
+    @property
+    def knows_writes(self) -> bool:
+        """Whether `in_place` is complete. It is not for a call that was untraced, or only read from bytecode."""
+        return bool(self.values)
+
 
 @dataclass(frozen=True)
 class KernelInfo:
@@ -64,7 +69,7 @@ class BuildInfo:
     """Of the executable's bytecode, to refuse a description of some other build."""
     tvm_version: str
     target: str
-    """As JSON text that `tvm.target.Target` takes."""
+    """As JSON text that `tvm.target.Target` takes. Empty in a description that was derived from a bare library."""
     functions: dict[str, tuple[Site, ...]] = field(default_factory=dict)
     """Each Relax function's statements. Calls of other Relax functions are not listed."""
     inputs: dict[str, tuple[InputSpec, ...]] = field(default_factory=dict)

@@ -1,6 +1,7 @@
 """Layer names for a library that comes with no description, from the weights that its bytecode hands each kernel."""
 
 import re
+import sys
 from collections.abc import Sequence
 
 import tvm
@@ -26,10 +27,11 @@ def describe_bare(module: Module, text: str) -> BuildInfo | None:
     listing = Listing(text, "")
     if METADATA not in listing.functions():
         return None
-    machine = vm_layout.start_vm(module, [tvm.cpu()])
-    if machine["get_function_arity"](METADATA):
+    try:
+        machine = vm_layout.start_vm(module, [tvm.cpu()])
+        weights = tuple(map(Weight, listed_weights(machine[METADATA]())))
+    except Exception:  # Its `_metadata` is something else, or whoever runs it will say why it cannot start.
         return None
-    weights = tuple(map(Weight, listed_weights(machine[METADATA]())))
     functions: dict[str, tuple[Site, ...]] = {}
     for name in listing.functions():
         names = [machine["get_function_param_name"](name, i) for i in range(machine["get_function_arity"](name))]
@@ -61,7 +63,7 @@ def _read_bytecode(body: str, parameters: Sequence[Value], relax_functions: set[
         if callee == "vm.builtin.alloc_tensor":
             unwritten.add(result)
         elif callee == "vm.builtin.tuple_getitem":
-            whole, index = values[0], int(operands[1].removeprefix("i"))
+            whole, index = values[0], int(operands[1][1:]) if operands[1][0] == "i" else sys.maxsize
             registers[result] = whole[index] if isinstance(whole, tuple) and index < len(whole) else PARAMETER
         elif callee == "vm.builtin.make_tuple":
             registers[result] = values
