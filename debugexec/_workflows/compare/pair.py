@@ -4,6 +4,8 @@ A machine's speed wanders from one second to the next. Turns of a few millisecon
 """
 
 import contextlib
+import importlib
+import io
 import itertools
 import math
 import sys
@@ -109,6 +111,9 @@ def _time_here(side: Side, lean: bool) -> ProcessTimes:
     if lean:
         sys.modules.setdefault("ml_dtypes", None)  # type: ignore[arg-type]
     try:
+        if lean:
+            with contextlib.redirect_stderr(io.StringIO()):  # classic TVM announces its runtime library in each process
+                importlib.import_module("tvm")
         return _time(side)
     except Exception as error:
         if lean and not isinstance(error, DeviceError):
