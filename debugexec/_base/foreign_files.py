@@ -22,7 +22,7 @@ _ROLES: dict[Role, tuple[tuple[FileKind, ...], str]] = {
 }
 _MLC = "Give the model's library, which `mlc_llm compile` writes, and its weights as one .params file."
 _NEXT_STEPS = {
-    FileKind.EMPTY: "Download, copy or save it again.",
+    FileKind.EMPTY: "Its transfer may have been cut short: download, copy or save it again.",
     FileKind.LFS_POINTER: "Run `git lfs pull` in its repository, or download the file itself.",
     FileKind.ANNEX_POINTER: "Run `git annex get` on it.",
     FileKind.WEB_PAGE: "Download it again from the raw file's address, and sign in if the site requires it.",

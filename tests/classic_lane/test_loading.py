@@ -173,7 +173,7 @@ def test_a_failing_kernel_is_named_and_a_bound_call_raises_too(tmp_path):
     graph, kernels = flattening_graph(9)
     with pytest.raises(KernelError, match="größe"):
         debug_executor.create(graph, kernels, CPU, tmp_path).run(x=DATA)
-    assert not (tmp_path / FOLDER).exists()
+    assert [path.name for path in (tmp_path / FOLDER).iterdir()] == [builds.GRAPH]
     with pytest.raises(tvm.TVMError, match="shape"):
         compat.bind(kernels["double_it"], [tvm.nd.empty((8,)), tvm.nd.empty((8,))])()
 
