@@ -16,11 +16,12 @@ from debugexec._classic.profile_report import ClassicProfileReport, ProfileRepor
 from debugexec._dump.classic.export import ForeignFilesError
 from debugexec._dump.dump import Dump, find_node
 from debugexec._dump.reader import open_dump
-from debugexec._measure import isolated
+from debugexec._measure import caveats, isolated
 from debugexec._measure.timing import benchmark
 from debugexec._runtime import compat, devices
 from debugexec._runtime.loading import GraphSource
 from debugexec._session.model_source import ModelSource
+from debugexec._session.session import exclusively
 from debugexec._session.stepping import Step
 from debugexec._types import NodeTiming, Settings, TimingMode
 from debugexec.errors import InputError
@@ -87,6 +88,7 @@ class GraphModuleDebug(GraphModule):
         if compat.HAS_DEBUGGER and setup.classic_files is not False:
             self._dumps.write_graph()
 
+    @exclusively
     def run(
         self,
         /,
@@ -113,6 +115,7 @@ class GraphModuleDebug(GraphModule):
             except ForeignFilesError as error:
                 warn(f"The classic files were not written, so those in the folder are not this run's. {error}")
 
+    @exclusively
     def profile(self, /, collectors: object = None, **input_dict: Any) -> ProfileReport:
         """As `run`, with graph timing where that is possible; it returns the report and prints nothing."""
         if hasattr(collectors, "shape") or isinstance(collectors, dict):
@@ -138,10 +141,12 @@ class GraphModuleDebug(GraphModule):
         return str(self._dumps.classic_folder())
 
     @property
+    @exclusively
     def dump(self) -> Dump:
         """The dump of this module's last run."""
         return open_dump(self._dumps.last_dump().path)
 
+    @exclusively
     def run_individual(
         self,
         number: int = Default(10),
@@ -157,10 +162,12 @@ class GraphModuleDebug(GraphModule):
         timer = (number, repeat, min_repeat_ms, limit_zero_time_iterations, cooldown_interval_ms, repeats_to_cooldown)
         settings = self._settings(TimerArguments(*timer, cold_cache))
         program, recording = self._session.program, self._session.current_recording()
+        caveats.warn_of_externals(recording)
         timed = dict(isolated.time_nodes(program, recording, settings))
         indices = range(len(recording.nodes) + len(program.input_nodes()))
         return [self._seconds(index, timed.get(index), settings) for index in indices]
 
+    @exclusively
     def run_individual_node(
         self,
         index: int | str,
@@ -181,6 +188,7 @@ class GraphModuleDebug(GraphModule):
             return BenchmarkResult([0.0] * settings.repeat)
         recording = self._session.current_recording()
         node = find_node(recording.nodes, index)
+        caveats.warn_of_externals(recording)
         try:
             timing = isolated.time_node(program, recording, recording.nodes.index(node), settings)
         finally:
@@ -196,6 +204,7 @@ class GraphModuleDebug(GraphModule):
             return (timing.repeats_us / 1e6).tolist()  # type: ignore[no-any-return]
         return [float("nan") if self._session.program.input_at_node(index) is None else 0.0] * settings.repeat
 
+    @exclusively
     def debug_get_output(self, node: int | str, out: compat.Tensor = None, *, output: int = 0) -> compat.Tensor:
         """Runs the model up to a node, given by index, name or layer, and returns a copy of its output."""
         session = self._session
@@ -206,9 +215,9 @@ class GraphModuleDebug(GraphModule):
 
     def steps(self, /, **input_dict: object) -> Iterator[Step]:
         """Runs the model a node at a time. When the last step is done, `get_output` gives its result."""
-        self._session.set_inputs(input_dict)
-        yield from self._session.steps()
+        yield from self._session.steps(input_dict)
 
+    @exclusively
     def benchmark(
         self,
         device: compat.Device = None,
@@ -234,11 +243,34 @@ class GraphModuleDebug(GraphModule):
             raise InputError(
                 f"benchmark times the model itself, not {func_name!r}. Choose that with create(entry=...)."
             )
+        _check_device(device, session.program.devices)
         session.set_inputs(kwargs)
         with session.stand_in_inputs():
-            means = benchmark(session.program, session.current_recording(), settings, with_copies=end_to_end)
+            recording = session.current_recording()
+            session.require_stateless()
+            means = benchmark(session.program, recording, settings, with_copies=end_to_end)
         return BenchmarkResult((means / 1e6).tolist())
 
+    @exclusively
     def exit(self) -> None:
         """Removes the dumps that this module wrote, and nothing else."""
         self._dumps.remove()
+
+
+def _check_device(device: compat.Device, own: list[compat.Device]) -> None:
+    """`benchmark` takes a device, as TVM's does, but a model can run only where it was loaded."""
+
+    def place(each: compat.Device) -> tuple[int, int]:
+        return compat.device_type(each), compat.device_index(each)
+
+    def label(each: compat.Device) -> str:
+        return f"{'the remote ' if compat.is_remote(each) else ''}{compat.device_label(each)}"
+
+    for each in () if device is None else device if isinstance(device, (list, tuple)) else [device]:
+        if not compat.is_device(each):
+            raise InputError(f"device must be a TVM device such as tvm.cpu(), not {type(each).__name__}.")
+        if place(each) not in map(place, own):
+            raise InputError(
+                f"This module runs on {label(own[0])}, so it cannot be timed on {label(each)}. "
+                "Leave the device out, or create a module on that device."
+            )

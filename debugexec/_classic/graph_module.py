@@ -8,7 +8,7 @@ from typing import Any
 from debugexec._base import counted, listing
 from debugexec._classic.module_session import ModuleSession, copy_into
 from debugexec._runtime import compat
-from debugexec._session.session import SessionFacade
+from debugexec._session.session import SessionFacade, exclusively
 from debugexec.errors import InputError
 
 # These are answered here, and not by TVM's executor, so that what is set through them is known to be set.
@@ -19,10 +19,12 @@ _OWN_FUNCTIONS = """set_input set_input_zero_copy set_output_zero_copy load_para
 class GraphModule(SessionFacade):
     _session: ModuleSession
 
+    @exclusively
     def set_input(self, /, key: object = None, value: object = None, **params: object) -> None:
         """By name or index, or as keywords. The values are copied."""
         self._session.inputs.set(self._named(key, value, params))
 
+    @exclusively
     def set_input_zero_copy(self, /, key: object = None, value: object = None, **params: object) -> None:
         """Each later run sees what the tensors hold by then. They are copied for it, and never written to."""
         self._session.inputs.link(self._named(key, value, params))
@@ -38,6 +40,7 @@ class GraphModule(SessionFacade):
             "Call set_input(name, array) or set_input(**arrays)."
         )
 
+    @exclusively
     def set_output_zero_copy(self, key: int | str, value: compat.Tensor) -> None:
         """Each later run leaves that output in `value`."""
         position = self._output_position(key, self.get_num_outputs())
@@ -45,10 +48,12 @@ class GraphModule(SessionFacade):
             raise InputError(f"An output needs a TVM tensor to be written to, not {type(value).__name__}.")
         self._session.output_targets[position] = value
 
+    @exclusively
     def load_params(self, params_bytes: bytes | bytearray) -> None:
         """Weights from the contents of a .params file."""
         self._session.inputs.load_params(_params_file(params_bytes))
 
+    @exclusively
     def share_params(self, other: Any, params_bytes: bytes | bytearray) -> None:
         """Each later run uses `other`'s values of the weights that `params_bytes` names."""
         inputs = self._session.inputs
@@ -86,14 +91,17 @@ class GraphModule(SessionFacade):
         }
         return compat.input_info({n: s.shape for n, s in specs.items()}, {n: s.dtype for n, s in specs.items()})
 
+    @exclusively
     def get_input(self, index: int | str, out: compat.Tensor = None) -> compat.Tensor:
         """The module's own tensor: writing to it sets the input."""
         return copy_into(out, self._session.inputs.lend(index))
 
+    @exclusively
     def get_num_outputs(self) -> int:
         recording = self._session.recording
         return len(recording.outputs) if recording else self._session.program.output_count()
 
+    @exclusively
     def get_output(self, index: int | str = 0, out: compat.Tensor = None) -> compat.Tensor:
         """An output of the last run, with nested tuples flattened. Later runs leave it as it is."""
         outputs = self._session.outputs()
@@ -106,6 +114,7 @@ class GraphModule(SessionFacade):
         return int(position)
 
     @property
+    @exclusively
     def module(self) -> compat.Module:
         """Classic TVM's graph executor, which shares this module's inputs and weights."""
         if (executor := self._session.lend_executor()) is None:
@@ -118,8 +127,12 @@ class GraphModule(SessionFacade):
     def __getitem__(self, key: str) -> Callable[..., Any]:
         """A function of the graph executor. "run" is a plain run, with no timing and no dump."""
         if key == "run":
-            return self._session.run_plainly
+            return self._run_plainly
         return getattr(self, key) if key in _OWN_FUNCTIONS.split() else self.module[key]  # type: ignore[no-any-return]
+
+    @exclusively
+    def _run_plainly(self) -> None:
+        self._session.run_plainly()
 
 
 class MissingModuleError(InputError, AttributeError):

@@ -7,7 +7,7 @@ from typing import Any
 
 from debugexec._base import Array, listing, warn
 from debugexec._runtime import compat, tensors
-from debugexec._runtime.program import Program, Recording
+from debugexec._runtime.program import Observer, Program, Recording
 from debugexec._session import generated_inputs
 from debugexec._session.session import Session
 from debugexec._types import InputSpec, Provenance
@@ -55,9 +55,9 @@ class ModuleSession(Session):
         finally:
             self.provenance = provenance
 
-    def record(self) -> Recording:
+    def record(self, observer: Observer | None = None) -> Recording:
         with self.stand_in_inputs():
-            return super().record()
+            return super().record(observer)
 
     def keep(self, recording: Recording, *, replayable: bool = True) -> Recording:
         super().keep(recording, replayable=replayable)

@@ -2,14 +2,15 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from debugexec._measure import busy
 from debugexec._process import progress
 from debugexec._runtime import compat, interrupts, tensors
-from debugexec._runtime.program import Program, Recording, kernel_error, run_call
+from debugexec._runtime.program import Call, Program, Recording, kernel_error, run_call
 from debugexec._runtime.timers import Timer
 from debugexec._types import MAX_COUNT, Node, NodeTiming, Samples, Settings
 
@@ -37,18 +38,20 @@ def time_nodes(program: Program, recording: Recording, settings: Settings) -> It
 def time_node(program: Program, recording: Recording, position: int, settings: Settings) -> NodeTiming | None:
     """Times one node on its real arguments. The replay stops after it, so call `recording.restore()` once done."""
     progress.beat("preparing to time", recording.nodes[position], recording.first_run_us / 1e6)
+    if recording.calls[position].once:
+        return timed_once(recording.calls[position])
     call = recording.seek(position)
     if call.function is None:
         return NodeTiming(settings.number, np.zeros(settings.repeat))
     saved = [(call.args[i], tensors.duplicate(call.args[i])) for i in call.overwritten]
     try:
         with interrupts.preserved():
-            timer = program.timer(call)
+            timer = program.timer(call, saved)
             if timer is None:
                 return None
             on_cpu = compat.device_kind(program.device) == compat.CPU
             shortest = _SINGLE_CALL_US if on_cpu else _SINGLE_CALL_ACCELERATOR_US
-            timing = Repeater(timer, settings, call.first_run_us, call.node, shortest, saved).measure()
+            timing = Repeater(timer, settings, call.first_run_us, call.node, shortest, bool(saved)).measure()
     except Exception as error:
         raise kernel_error(call.node, error) from error
     if saved:
@@ -58,9 +61,15 @@ def time_node(program: Program, recording: Recording, position: int, settings: S
     return timing
 
 
+def timed_once(call: Call) -> NodeTiming:
+    """For a call that cannot be repeated: what it took in the recorded run."""
+    sample = np.array([call.first_run_us])
+    return NodeTiming(1, sample, sample, once=True)
+
+
 @dataclass
 class Repeater:
-    """Makes a timer obey the settings. `saved` pairs each overwritten tensor with what it should hold."""
+    """Makes a timer obey the settings."""
 
     timer: Timer
     settings: Settings
@@ -68,12 +77,13 @@ class Repeater:
     """An estimate, which measuring improves."""
     node: Node | None = None
     shortest_single_us: float = math.inf
-    saved: Sequence[tuple[compat.Tensor, compat.Tensor]] = ()
+    in_place: bool = False
+    """The call overwrites what it reads, and the timer puts that back before each of its own repeats."""
 
     def measure(self) -> NodeTiming:
         """Raises `number` until a repeat lasts `min_repeat_ms`. TVM's own way hides the count, and can overflow."""
         settings = self.settings
-        if settings.cold_cache:  # a second call in a row would find the cache warm
+        if settings.cold_cache or self.in_place:  # a second call in a row would find what the first one left
             return self._repeats(settings.number, singly=True)
         if self.call_us < _SURELY_LONG_US:
             self.call_us = float(np.median(self._run(1, 3)))
@@ -99,7 +109,7 @@ class Repeater:
     def _repeats(self, number: int, singly: bool) -> NodeTiming:
         settings = self.settings
         calls, samples = (1, number) if singly else (number, 1)
-        if not settings.cooldown_interval_ms and not self.saved:
+        if not settings.cooldown_interval_ms:
             times = self._run(calls, samples * settings.repeat)
         else:
             parts = []
@@ -110,10 +120,10 @@ class Repeater:
         return NodeTiming(number, times.reshape(settings.repeat, samples).mean(axis=1), times if singly else None)
 
     def _run(self, number: int, repeat: int) -> Samples:
-        # An in-place kernel drifts from its real data with each call, so each batch starts afresh.
-        tensors.restore(self.saved)
         cold = self.settings.cold_cache
-        progress.beat("timing", self.node, number * repeat * (self.call_us / 1e6 + (0.05 if cold else 0)))
+        progress.beat(
+            "timing", self.node, number * repeat * (self.call_us / 1e6 + (0.05 if cold or self.in_place else 0))
+        )
         return np.array(self.timer(number, repeat, cold)) * 1e6
 
 
@@ -121,4 +131,5 @@ def cool_down(settings: Settings, repeat: int) -> None:
     """After the first repeat and then every `repeats_to_cooldown`, as TVM does."""
     if settings.cooldown_interval_ms and repeat % settings.repeats_to_cooldown == 0:
         progress.beat("cooling down", expected_s=None)
-        time.sleep(settings.cooldown_interval_ms / 1e3)
+        with busy.unmetered():
+            time.sleep(settings.cooldown_interval_ms / 1e3)

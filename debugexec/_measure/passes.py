@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from debugexec._base import garbage
-from debugexec._measure.isolated import cool_down
+from debugexec._measure.isolated import cool_down, timed_once
 from debugexec._process import progress
 from debugexec._runtime import compat, interrupts
 from debugexec._runtime.program import Call, Recording, WholeModel, kernel_error
@@ -119,6 +119,8 @@ class Passes:
         calls *= 1e6
         means = calls.reshape(len(self._bound), settings.repeat, number).mean(axis=2)
         timed = {node.index: NodeTiming(number, means[i], calls[i]) for i, node in enumerate(self._nodes)}
+        if self._recording.stateful:  # the passes only copied in what those calls had left
+            timed |= {call.node.index: timed_once(call) for call in self._recording.calls if call.once}
         idle = NodeTiming(number, np.zeros(settings.repeat), np.zeros(len(ticks)))
         return Timing(
             "graph",

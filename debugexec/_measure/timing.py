@@ -3,8 +3,9 @@
 import contextlib
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
-from debugexec._measure import isolated
+from debugexec._measure import busy, caveats, isolated
 from debugexec._measure.isolated import Repeater
 from debugexec._measure.passes import Passes
 from debugexec._measure.plan import TimingPlan
@@ -17,40 +18,54 @@ from debugexec.errors import DumpError, InputError
 
 _END_TO_END_SAMPLES = 10
 NO_END_TO_END = "not measured, as this TVM has no graph executor to run on the device"
+NOT_REPEATED = "not measured, as another run would advance the state of the model's opaque objects"
 
 
 def measure(
     program: Program, recording: Recording, plan: TimingPlan, keep_partial: Callable[[Timing], None] | None = None
 ) -> Timing:
     """If isolated timing fails on the way, `keep_partial` gets what was measured."""
-    mode, count = plan.mode_on(is_local_cpu=program.is_local_cpu), len(recording.nodes)
+    caveats.warn_of_externals(recording)
+    mode, notes = plan.mode_on(is_local_cpu=program.is_local_cpu), caveats.notes(program, recording)
     if mode == "graph":
-        passes = Passes(recording, program.whole_model())
-        with interrupts.preserved():
-            passes.warm_up()
-        return passes.measure(plan.fitted(passes.pass_us, count, mode))
-    settings = plan.fitted(recording.first_run_us, count, mode)
+        return replace(_in_passes(program, recording, plan), notes=notes)
+    settings = plan.fitted(recording.first_run_us, len(recording.nodes), mode)
     nodes: dict[int, NodeTiming] = {}
     try:
-        for index, timing in isolated.time_nodes(program, recording, settings):
-            nodes[index] = timing
-        return Timing(mode, settings, nodes, *end_to_end(program, recording, settings))
+        with busy.metered() as meter:
+            for index, timing in isolated.time_nodes(program, recording, settings):
+                nodes[index] = timing
+            whole = end_to_end(program, recording, settings)
+        share = meter.share if program.is_local_cpu else None
+        return Timing(mode, settings, nodes, *whole, cpu_share=share, notes=notes)
     except BaseException:
         if keep_partial and nodes:
             with contextlib.suppress(DumpError):  # the first error is the one to tell
-                keep_partial(Timing(mode, settings, nodes))
+                keep_partial(Timing(mode, settings, nodes, notes=notes))
         raise
+
+
+def _in_passes(program: Program, recording: Recording, plan: TimingPlan) -> Timing:
+    passes = Passes(recording, None if recording.stateful else program.whole_model())
+    with interrupts.preserved():
+        passes.warm_up()
+    with busy.metered() as meter:
+        timing = passes.measure(plan.fitted(passes.pass_us, len(recording.nodes), "graph"))
+    method = NOT_REPEATED if recording.stateful else timing.end_to_end_method
+    return replace(timing, end_to_end_method=method, cpu_share=meter.share)
 
 
 def end_to_end(program: Program, recording: Recording, settings: Settings) -> tuple[tuple[float, ...], str]:
     """Samples of the whole model on the device's timer, and what ran it."""
+    if recording.stateful:
+        return (), NOT_REPEATED
     progress.beat("preparing the whole model", expected_s=recording.first_run_us / 1e6)
-    whole = program.whole_model()
+    whole = program.whole_model(recording.overwritten)
     if whole is None:
         return (), NO_END_TO_END
     count = min(_END_TO_END_SAMPLES, math.ceil(settings.number * settings.repeat / 15))
-    # Runs of a very small model are averaged, as a node's are.
-    number = min(1000, math.ceil(1e3 / max(recording.first_run_us, 1)))
+    # Runs of a very small model are averaged, as a node's are, unless its inputs must be put back between them.
+    number = 1 if recording.overwritten else min(1000, math.ceil(1e3 / max(recording.first_run_us, 1)))
     progress.beat("timing the whole model", expected_s=number * count * recording.first_run_us / 1e6)
     try:
         with interrupts.preserved():
@@ -60,16 +75,19 @@ def end_to_end(program: Program, recording: Recording, settings: Settings) -> tu
 
 
 def benchmark(program: Program, recording: Recording, settings: Settings, with_copies: bool) -> Samples:
-    """The mean of each repeat, in microseconds."""
-    whole = program.whole_model()
+    """The mean of each repeat, in microseconds. The recording has no stateful call."""
+    assert not recording.stateful
+    whole = program.whole_model(recording.overwritten)
     if whole is None:
         raise InputError(
             "This TVM has no graph executor to run the whole graph on a remote device. Use run() for the node sum."
         )
+    caveats.warn_of_externals(recording)
     timer = _with_copies(program, recording, whole) if with_copies else whole.timer
     try:
         with interrupts.preserved():
-            return Repeater(timer, settings, recording.first_run_us, saved=recording.originals).measure().repeats_us
+            repeater = Repeater(timer, settings, recording.first_run_us, in_place=bool(recording.overwritten))
+            return repeater.measure().repeats_us
     finally:
         recording.restore()
 
@@ -88,4 +106,4 @@ def _with_copies(program: Program, recording: Recording, whole: WholeModel) -> T
             tensors.read(tensor)
 
     run()
-    return host_timer(run)
+    return host_timer(run, recording.overwritten)

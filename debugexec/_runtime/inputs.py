@@ -65,7 +65,7 @@ class Inputs:
 
     def set(self, values: Mapping[Any, object]) -> None:
         """A wrong name or value sets nothing."""
-        self._require_free()
+        self.require_free()
         positions = [self.position(key) for key in values]
         checked = [self._checked(position, value) for position, value in zip(positions, values.values(), strict=True)]
         self.revision += 1
@@ -110,15 +110,15 @@ class Inputs:
             self.revision += 1
 
     @contextlib.contextmanager
-    def reserved(self) -> Iterator[None]:
-        """For this thread alone. Every way to run a model asks for the inputs first, so no other can run it."""
-        self._owner = threading.current_thread()
+    def reserved(self, owner: threading.Thread) -> Iterator[None]:
+        """For that thread alone. Every way to run a model asks for the inputs first, so no other can run it."""
+        self._owner = owner
         try:
             yield
         finally:
             self._owner = None
 
-    def _require_free(self) -> None:
+    def require_free(self) -> None:
         if self._owner not in (None, threading.current_thread()):
             raise InputError(
                 "This module is in the middle of steps(). Finish that loop, call close() on its iterator, "
@@ -166,8 +166,12 @@ class Inputs:
                 raise InputError(f"Input {spec.name!r} is not set. Give it with set_input().")
             shape = dtypes.numpy_shape(tuple(map(int, spec.shape)), spec.dtype)
             self.set({position: np.zeros(shape, dtypes.numpy_dtype(spec.dtype))})
-        self.revision += 1
+        self.revision += any(map(compat.is_tensor, tensors.leaves(self.values[position])))
         return self.values[position]
+
+    def opaque(self) -> list[str]:
+        """The names of those that hold an object which cannot be copied, and so stays the caller's own."""
+        return [self.label(position) for position, value in self.values.items() if tensors.holds_opaque(value)]
 
     def mark_as_weight(self, position: int, is_weight: bool = True) -> None:
         self.specs[position] = replace(self.specs[position], is_weight=is_weight)
@@ -197,7 +201,7 @@ class Inputs:
 
     def arguments(self) -> list[Value]:
         """Every value in order, once all are set."""
-        self._require_free()
+        self.require_free()
         missing = [self.specs[position] for position in self.unset()]
         if data := [spec.name for spec in missing if not spec.is_weight]:
             weights = [spec.name for spec in missing if spec.is_weight]

@@ -23,11 +23,16 @@ class Call:
     """None for a node that does nothing, such as `__nop`."""
     args: Sequence[Value]
     outputs: Sequence[Tensor] = ()
-    """The tensors that `node.outputs` describes. A recording does not keep them."""
+    """The tensors that `node.outputs` describes. A recording keeps none, except copies for a call made `once`."""
     overwritten: tuple[int, ...] = ()
     """Positions of the arguments that it both reads and writes."""
     first_run_us: float = 0.0
-    """On the host's clock and cold: good for planning, never for a report."""
+    """On the host's clock and cold: good for planning, and reported only for a call that is made `once`."""
+    once: bool = False
+    """It takes or returns an opaque object, whose state cannot be put back. In a recording, `function` does not repeat
+    the call: it gives the replay's buffers what the call left in the real ones."""
+    is_external: bool = False
+    """Its function is not in the model's library."""
 
 
 class Observer:
@@ -54,7 +59,15 @@ class Recording:
     """The model's outputs, which no later run touches."""
     output_sources: tuple[Argument, ...]
     originals: list[tuple[Tensor, Tensor]] = field(default_factory=list)
-    """Each input or weight that a kernel overwrites, with a copy of what it held."""
+    """Each input or weight that a kernel may overwrite, with a copy of what it held."""
+    overwritten: tensors.Saved = ()
+    """Those of them that a kernel is known to overwrite, which are put back before every timed run."""
+    stateful: Sequence[Node] = ()
+    """The nodes whose calls are made once. With any, nothing may run the whole model again unasked."""
+    externals: Sequence[str] = ()
+    """The functions from outside the library that a replay repeats, and that may keep state."""
+    guessed: Sequence[Node] = ()
+    """The nodes that may have overwritten another argument than the one that they are said to."""
     _position: int | None = None
 
     @functools.cached_property
@@ -96,10 +109,9 @@ def kernel_error(node: Node, error: Exception) -> DebugExecError:
     return connection.loss(error, node) or KernelError(f"The kernel of {node.describe()} failed: {cause(error)}", node)
 
 
-def run_call(call: Call) -> None:
+def run_call(call: Call) -> Value:
     try:
-        if call.function is not None:
-            call.function(*call.args)
+        return None if call.function is None else call.function(*call.args)
     except Exception as error:
         raise kernel_error(call.node, error) from error
 
@@ -119,6 +131,7 @@ class Program(abc.ABC):
     """What to tell the user where there is no description to give layer names."""
     module: Module
     device: Device
+    devices: list[Device]
     inputs: Inputs
     info: BuildInfo | None = None
     entry: str | None = None
@@ -131,8 +144,8 @@ class Program(abc.ABC):
         """Runs the model once. However it ends, the inputs are as they were."""
 
     @abc.abstractmethod
-    def whole_model(self) -> WholeModel | None:
-        """On the present inputs; None where nothing can run it on the device's side."""
+    def whole_model(self, saved: tensors.Saved = ()) -> WholeModel | None:
+        """On the present inputs; None where nothing can run it on the device's side. `saved` is as for `timer`."""
 
     @abc.abstractmethod
     def output_count(self) -> int:
@@ -150,14 +163,25 @@ class Program(abc.ABC):
         """Which of the call's arguments are its outputs, in their order."""
         return [*call.overwritten, *(i for i, arg in enumerate(call.node.args) if arg.role == "output")]
 
+    def replayed_output(self, recording: Recording, position: int, output: int) -> Tensor:
+        """A copy of one call's output, from a replay up to that call."""
+        if recording.calls[position].once:
+            return tensors.duplicate(recording.calls[position].outputs[output])
+        try:
+            call = recording.seek(position)
+            returned = tensors.newly_returned(run_call(call), call.args)
+            return tensors.duplicate([*(call.args[i] for i in self.output_positions(call)), *returned][output])
+        finally:
+            recording.restore()
+
     def planned_nodes(self) -> Sequence[Node]:
         """The nodes, where they are known before a run."""
         return ()
 
-    def timer(self, call: Call) -> timers.Timer | None:
-        """None where the call cannot be timed on the device's clock."""
+    def timer(self, call: Call, saved: tensors.Saved = ()) -> timers.Timer | None:
+        """It puts `saved` back before each repeat. None where the call cannot be timed on the device's clock."""
         assert call.function is not None
-        return timers.local_timer(call.function, call.args, self.device)
+        return timers.local_timer(call.function, call.args, self.device, saved)
 
     @property
     def is_local_cpu(self) -> bool:

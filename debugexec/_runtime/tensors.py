@@ -1,14 +1,19 @@
 """Moving values between NumPy and a device, in every dtype."""
 
+import numbers
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import tvm
 
 from debugexec._base import Array, dtypes
 from debugexec._runtime import compat
 from debugexec._runtime.compat import Device, Tensor, Value
 from debugexec._runtime.remote import connection
 from debugexec._types import TensorInfo
+
+Saved = Sequence[tuple[Tensor, Tensor]]
+"""Tensors that a call overwrites, each with a copy of what it must hold before that call."""
 
 
 def info_of(tensor: Tensor, name: str | None = None) -> TensorInfo:
@@ -20,13 +25,23 @@ def read(tensor: Tensor, *, borrow: bool = False) -> Array:
     shape, dtype, device = compat.shape_of(tensor), compat.dtype_of(tensor), tensor.device
     nbytes = dtypes.device_bytes(shape, dtype)
     if borrow and nbytes and compat.is_local_cpu(device):
-        return dtypes.unpack(np.asarray(_HostMemory(tensor, nbytes)), shape, dtype)
+        return dtypes.unpack(host_bytes(tensor), shape, dtype)
     raw = np.empty(nbytes, np.uint8)
     if nbytes:
         device.sync()
         # A remote read ignores a view's offset; a copy on the device does not.
         compat.copy_bytes(duplicate(tensor) if compat.is_remote(device) else tensor, raw, to_device=False)
     return dtypes.unpack(raw, shape, dtype)
+
+
+def host_bytes(tensor: Tensor) -> Array:
+    """A local CPU tensor's own memory, read-only."""
+    return np.asarray(_HostMemory(tensor, dtypes.device_bytes(compat.shape_of(tensor), compat.dtype_of(tensor))))
+
+
+def sharing(array: Array) -> Tensor:
+    """A tensor on the array's own memory, which must be aligned as TVM's is."""
+    return (tvm.nd if compat.ERA == "classic" else tvm.runtime).from_dlpack(array)
 
 
 class _HostMemory:
@@ -65,7 +80,7 @@ def duplicate(tensor: Tensor) -> Tensor:
     return tensor.copyto(copy) if 0 not in tensor.shape else copy
 
 
-def restore(originals: Sequence[tuple[Tensor, Tensor]]) -> None:
+def restore(originals: Saved) -> None:
     """Gives each tensor the values of its copy."""
     # The newest copy goes first, so that the oldest, which holds the original values, wins.
     for tensor, original in reversed(originals):
@@ -86,6 +101,18 @@ def leaves(value: Value) -> Iterator[Value]:
             yield from leaves(item)
     elif value is not None:
         yield value
+
+
+def holds_opaque(value: Value) -> bool:
+    """Whether it is, or contains, an object that debugexec can neither read nor copy, such as a KV cache."""
+    plain = (compat.TENSOR_TYPE, compat.Shape, numbers.Number, np.generic, str, bytes, bytearray)
+    return not all(isinstance(leaf, plain) or compat.is_device(leaf) for leaf in leaves(value))
+
+
+def newly_returned(result: Value, args: Sequence[Value]) -> list[Tensor]:
+    """The tensors in a call's result that are not its arguments."""
+    passed = {compat.address(arg) for arg in args if compat.is_tensor(arg)} if result is not None else set()
+    return [leaf for leaf in leaves(result) if compat.is_tensor(leaf) and compat.address(leaf) not in passed]
 
 
 def named_leaves(name: str, value: Value) -> list[tuple[str, Tensor]]:

@@ -1,11 +1,13 @@
 """The device's own timer around one function."""
 
+import functools
 import time
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from debugexec._runtime import compat
+from debugexec._runtime import compat, tensors
 from debugexec._runtime.compat import Device, Function, Module, Value
+from debugexec._runtime.tensors import Saved
 
 # Where cache lines cannot be flushed by address, a copy this large pushes them out.
 _EVICTION_BYTES = 64 << 20
@@ -16,23 +18,35 @@ class Timer(Protocol):
         """The mean seconds a call of each repeat, once warm. `cold` empties the caches first."""
 
 
-def local_timer(function: Function, args: Sequence[Value], device: Device) -> Timer:
-    def flush_arguments(*_: object) -> None:
-        # TVM's flush passes over its first argument, and refuses any that is not a tensor.
-        compat.global_function("cache_flush_cpu_non_first_arg")(0, *filter(compat.is_tensor, args))
+def local_timer(function: Function, args: Sequence[Value], device: Device, saved: Saved = ()) -> Timer:
+    """`saved` is put back before each repeat, outside the timed span."""
+
+    def prepare(flushes: bool, *_: object) -> None:
+        tensors.restore(saved)
+        if flushes:
+            # TVM's flush passes over its first argument, and refuses any that is not a tensor.
+            compat.global_function("cache_flush_cpu_non_first_arg")(0, *filter(compat.is_tensor, args))
 
     def measure(number: int, repeat: int, cold: bool = False) -> Sequence[float]:
-        if cold and compat.is_local_cpu(device):
-            return compat.time_function(function, args, device, number, repeat, prepare=flush_arguments)
-        return compat.time_function(function, args, device, number, repeat, _EVICTION_BYTES if cold else 0)
+        flushes = cold and compat.is_local_cpu(device)
+        before_repeat = functools.partial(prepare, flushes) if saved or flushes else None
+        tensors.restore(saved)  # for the warm-up call, which TVM does not prepare
+        evicted = _EVICTION_BYTES if cold and not flushes else 0
+        return compat.time_function(function, args, device, number, repeat, evicted, before_repeat)
 
     return measure
 
 
-def host_timer(run: Callable[[], object]) -> Timer:
-    """The host's clock and no warm-up call, for work that is warm already and done when `run` returns."""
+def host_timer(run: Callable[[], object], saved: Saved = ()) -> Timer:
+    """The host's clock and no warm-up call, for work that is warm already and done when `run` returns.
+
+    `saved` is put back before each repeat, outside the timed span.
+    """
 
     def seconds_a_call(number: int) -> float:
+        tensors.restore(saved)
+        for tensor, _ in saved[:1]:
+            tensor.device.sync()
         started = time.perf_counter()
         for _ in range(number):
             run()
@@ -42,6 +56,33 @@ def host_timer(run: Callable[[], object]) -> Timer:
         return [seconds_a_call(number) for _ in range(repeat)]
 
     return measure
+
+
+def restoring(timer: Timer, run: Callable[[], object], device: Device, saved: Saved) -> Timer:
+    """Puts `saved` back before each repeat of a timer that cannot do so itself, such as a remote one.
+
+    That timer's warm-up call comes between the putting back and the timed call. One more step does a float no harm,
+    but it can take an index out of its buffer, so integers get the host's clock.
+    """
+
+    def run_and_wait() -> None:
+        run()
+        device.sync()
+
+    def measure(number: int, repeat: int, cold: bool = False) -> Sequence[float]:
+        seconds: list[float] = []
+        for _ in range(repeat):
+            tensors.restore(saved)
+            seconds += timer(number, 1, cold)
+        return seconds
+
+    if any(may_be_index(tensor) for tensor, _ in saved):
+        return host_timer(run_and_wait, saved)
+    return measure if saved else timer
+
+
+def may_be_index(tensor: compat.Tensor) -> bool:
+    return "int" in compat.dtype_of(tensor)
 
 
 def module_timer(module: Module, name: str, args: Sequence[Value], device: Device) -> Timer:

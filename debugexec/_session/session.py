@@ -1,20 +1,23 @@
 """One loaded model with its inputs, where they came from, and the last recording of its calls."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from debugexec._base import dtypes, garbage, listing, warn
 from debugexec._dump.dump import check_output, find_node
 from debugexec._dump.writer import RunWriter
-from debugexec._measure import run
+from debugexec._measure import caveats, run
 from debugexec._measure.capture import Announcer
 from debugexec._measure.plan import Selection, TimingPlan
 from debugexec._process import progress, supervisor
 from debugexec._runtime import devices, loading, tensors
 from debugexec._runtime.compat import Tensor
-from debugexec._runtime.program import Program, Recording
+from debugexec._runtime.program import Observer, Program, Recording
 from debugexec._runtime.remote.connection import RpcSession
 from debugexec._session import generated_inputs, input_files, stepping
 from debugexec._session.model_source import ModelSource
@@ -22,6 +25,7 @@ from debugexec._types import Provenance
 from debugexec.errors import InputError
 
 S = TypeVar("S", bound="Session")
+Method = TypeVar("Method", bound=Callable[..., object])
 _SLOW_LINK_BYTES_PER_S = 1e6
 _BUILT_OBJECT_UPLOAD_S = 200.0
 
@@ -35,6 +39,11 @@ class Session:
         self.runs: list[RunWriter] = []
         """Every dump that this session began, oldest first."""
         self._recorded_revision: int | None = None
+        self._lock = threading.RLock()
+
+    def exclusive(self) -> contextlib.AbstractContextManager[object]:
+        """Other threads wait for this block, which may nest. Whatever runs the model or changes it needs one."""
+        return self._lock
 
     @classmethod
     def open(cls: type[S], model: ModelSource, rpc: RpcSession = None) -> S:
@@ -92,17 +101,29 @@ class Session:
     def keep(self, recording: Recording, *, replayable: bool = True) -> Recording:
         """Makes it the last run. One that is not `replayable` gives its outputs, and is never timed."""
         self.recording, self._recorded_revision = recording, self.inputs.revision if replayable else None
+        caveats.warn_of_guesses(recording)
         return recording
 
-    def record(self) -> Recording:
+    def record(self, observer: Observer | None = None) -> Recording:
         """Runs the model once."""
         self.recording = None  # freed first, so that a second run needs no more memory than the first
-        return self.keep(self.program.walk(Announcer()))
+        return self.keep(self.program.walk(observer or Announcer()))
 
     def current_recording(self) -> Recording:
-        """One of the present inputs. The model runs only if they have changed."""
+        """One of the present inputs. The model runs only if they have changed, and never to advance its state."""
         self.inputs.refresh()
-        return self.recording if self.recording and self._recorded_revision == self.inputs.revision else self.record()
+        if self.recording and self._recorded_revision == self.inputs.revision:
+            return self.recording
+        self.require_stateless()
+        return self.record(stepping.StateGuard())
+
+    def require_stateless(self) -> None:
+        """Refuses where one more run of the model is known to change an opaque object."""
+        self.inputs.require_free()
+        if names := self.inputs.opaque():
+            raise stepping.another_run_refused(f"the opaque object in input {listing(names, 3)}")
+        if self.recording and self.recording.stateful:
+            raise stepping.another_run_refused(f"the opaque object of {self.recording.stateful[0].describe()}")
 
     def start_run(self, root: Path, selection: Selection) -> RunWriter:
         self.runs.append(run.start(self.program, root, selection, self.provenance))
@@ -128,13 +149,23 @@ class Session:
             return tensors.duplicate(self.inputs.lend(position))
         wanted = find_node(self.program.planned_nodes() or self.current_recording().nodes, node)
         check_output(wanted, output)
-        if self.recording:
-            self.recording.rewind()  # the walk may use the replay's buffers
+        if recording := self.recording:
+            caveats.warn_of_externals(recording)
+            if recording.stateful:
+                return self.program.replayed_output(recording, wanted.index, output)
+            recording.rewind()  # the walk may use the replay's buffers
         return stepping.run_until(self.program, wanted.index, output)
 
-    def steps(self) -> Iterator[stepping.Step]:
-        self.recording = None
-        self.keep((yield from stepping.steps(self.program)), replayable=False)  # the caller may have replaced outputs
+    def steps(self, values: Mapping[Any, object]) -> Iterator[stepping.Step]:
+        """Sets these inputs and runs the model. Until the loop ends, other uses are refused and do not wait."""
+        with contextlib.ExitStack() as stack:
+            with self.exclusive():
+                self.set_inputs(values)
+                walker = stack.enter_context(stepping.Walker(self.program).started())
+                self.recording = None
+            recording = yield from walker.steps()
+        with self.exclusive():
+            self.keep(recording, replayable=False)  # the caller may have replaced outputs
 
 
 class SessionFacade:
@@ -142,6 +173,17 @@ class SessionFacade:
 
     def __init__(self, session: Session) -> None:
         self._session = session
+
+
+def exclusively(method: Method) -> Method:
+    """Makes threads that share a facade take turns at this method."""
+
+    @functools.wraps(method)
+    def in_turn(self: SessionFacade, /, *args: object, **keywords: object) -> object:
+        with self._session.exclusive():
+            return method(self, *args, **keywords)
+
+    return cast(Method, in_turn)
 
 
 def session_of(model: object) -> Session | None:

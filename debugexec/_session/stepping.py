@@ -8,11 +8,12 @@ import atexit
 import contextlib
 import queue
 import threading
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 
 from debugexec._base import Array, arrays
 from debugexec._dump.classic.graph import NOP
 from debugexec._dump.dump import check_output
+from debugexec._measure.capture import Announcer
 from debugexec._runtime import compat, tensors
 from debugexec._runtime.compat import Tensor
 from debugexec._runtime.program import Call, Observer, Program, Recording, StopWalk
@@ -59,32 +60,27 @@ class Step:
         return f"<Step: {self.node.describe()}>"
 
 
-def steps(program: Program) -> Generator[Step, None, Recording]:
-    """Closing the generator ends the walk."""
-    if program.hides_kernels:
-        raise InputError("A module from debug_create hides its kernels' arguments. Use create(graph, lib, device).")
-    program.inputs.arguments()
-    walker = _Walker(program)
-    # A loop that is left open at exit must be ended while its thread can still run.
-    atexit.register(walker.stop)
-    try:
-        walker.start()
-        while isinstance(event := walker.advance(), Step):
-            try:
-                yield event
-            finally:
-                event._tensors = None
-        return event
-    finally:
-        walker.stop()
-        atexit.unregister(walker.stop)
+class StateGuard(Announcer):
+    """For a run that the user did not ask for: it ends before any call can change an opaque object."""
+
+    def before(self, call: Call) -> None:
+        if call.once:
+            raise another_run_refused(f"the opaque object of {call.node.describe()}")
+        super().before(call)
+
+
+def another_run_refused(state: str) -> InputError:
+    return InputError(
+        f"This needs another run of the model, which would advance {state}. "
+        "Call run(), profile() or steps(), each of which is one call of the model, and read what that gives."
+    )
 
 
 def run_until(program: Program, index: int, output: int) -> Tensor:
     """A copy of one node's output. The nodes after it do not run."""
     found = []
 
-    class Taker(Observer):
+    class Taker(StateGuard):
         def after(self, call: Call) -> None:
             if call.node.index == index:
                 found.append(tensors.duplicate(call.outputs[output]))
@@ -95,29 +91,53 @@ def run_until(program: Program, index: int, output: int) -> Tensor:
     return found.pop() if found else None
 
 
-class _Walker(Observer):
+class Walker(Observer):
+    """A run that waits after each node. While it is `started`, nothing else can run the model."""
+
     def __init__(self, program: Program) -> None:
+        if program.hides_kernels:
+            raise InputError("A module from debug_create hides its kernels' arguments. Use create(graph, lib, device).")
+        program.inputs.arguments()
         self._program = program
         self._thread = threading.Thread(target=self._walk, name="debugexec-steps", daemon=True)
         self._events: queue.SimpleQueue[Step | Recording | BaseException] = queue.SimpleQueue()
         self._turn = threading.Semaphore(0)
         self._stopping = False
+        self._must_finish = bool(program.inputs.opaque())
+        """Half a run would leave an opaque object in a state that no call of the model does."""
         self._inputs: list[Tensor] = []
         functions = program.info.functions.values() if program.info else ()
         self._in_place_kernels = {site.kernel for sites in functions for site in flatten(sites) if site.in_place}
 
-    def start(self) -> None:
-        self._thread.start()
+    @contextlib.contextmanager
+    def started(self) -> Iterator["Walker"]:
+        # A loop that is left open at exit must be ended while its thread can still run.
+        atexit.register(self._stop)
+        with self._program.inputs.reserved(self._thread):
+            try:
+                self._thread.start()
+                yield self
+            finally:
+                self._stop()
+                atexit.unregister(self._stop)
 
-    def advance(self) -> Step | Recording:
+    def steps(self) -> Generator[Step, None, Recording]:
+        while isinstance(event := self._advance(), Step):
+            try:
+                yield event
+            finally:
+                event._tensors = None
+        return event
+
+    def _advance(self) -> Step | Recording:
         self._turn.release()
         event = self._events.get()
         if isinstance(event, BaseException):
             raise event
         return event
 
-    def stop(self) -> None:
-        """Waits for the kernel that is running, if one is."""
+    def _stop(self) -> None:
+        """Waits for the kernel that is running, or for the rest of a run that must finish."""
         self._stopping = True
         self._turn.release()
         if self._thread.is_alive():
@@ -126,7 +146,7 @@ class _Walker(Observer):
     def _wait_for_turn(self) -> None:
         if not self._stopping:
             self._turn.acquire()
-        if self._stopping:
+        if self._stopping and not self._must_finish:
             raise StopWalk
 
     def _walk(self) -> None:
@@ -136,8 +156,7 @@ class _Walker(Observer):
             self._wait_for_turn()
             viewed = _viewed_inputs(program)
             try:
-                with program.inputs.reserved():
-                    outcome = program.walk(self)
+                outcome = program.walk(self)
             finally:
                 tensors.restore(viewed)
         except BaseException as error:
@@ -148,10 +167,11 @@ class _Walker(Observer):
 
     def before(self, call: Call) -> None:
         node = call.node
-        if call.function is None:
+        if call.function is None or self._stopping:
             return
-        # What a kernel overwrites is known only afterwards. Weights are large, and safe unless there is a sign.
-        suspect = call.overwritten or node.kernel in self._in_place_kernels
+        # What a kernel overwrites is known only afterwards. Weights are large, and safe if a description says so.
+        is_bare = self._program.kind == "relax" and self._program.info is None
+        suspect = is_bare or call.overwritten or node.kernel in self._in_place_kernels
         spares_weights = not suspect and any(arg.role == "output" for arg in node.args)
         self._inputs = [
             value if arg.role == "weight" and spares_weights else tensors.duplicate(value)
@@ -160,6 +180,10 @@ class _Walker(Observer):
         ]
 
     def after(self, call: Call) -> None:
+        self._must_finish |= call.once
+        if self._stopping:
+            self._wait_for_turn()
+            return
         inputs, self._inputs = self._inputs, []
         if call.function is None:  # a view: its input is its output, in another shape
             pairs = zip(call.node.args, call.outputs[:1], strict=False)

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Sequence
 
 from debugexec._dump.classic.graph import NOP, ClassicGraph
-from debugexec._runtime import compat, timers
+from debugexec._runtime import compat, tensors, timers
 from debugexec._runtime.graph.program import GraphProgram
 from debugexec._runtime.program import Call
 from debugexec._types import Node
@@ -46,7 +46,7 @@ class DebugModuleProgram(GraphProgram):
     def _model_outputs(self) -> list[compat.Tensor]:
         return self.executor_outputs()
 
-    def timer(self, call: Call) -> timers.Timer | None:
+    def timer(self, call: Call, saved: tensors.Saved = ()) -> timers.Timer | None:
         assert call.function is not None
         call.function(*call.args)  # the module must have run up to the node, which timing it does not do
         time_node = self.module["run_individual_node"]

@@ -146,7 +146,7 @@ class GraphProgram(Program):
         self._walk_us = sum(call.first_run_us for call in calls)
         given = input_sources(self.graph, [spec.is_weight for spec in self.inputs.specs])
         sources = tuple(source_of(head, given) for head in self.graph.heads)
-        return Recording([call.node for call in calls], lambda: calls, outputs, sources, originals)
+        return Recording([call.node for call in calls], lambda: calls, outputs, sources, originals, originals)
 
     def _outputs_of(self, node: Node) -> list[Tensor]:
         return [self.tensor(entry) for entry in self.graph.nodes[node.index].outputs]
@@ -200,14 +200,16 @@ class GraphProgram(Program):
     def output_count(self) -> int:
         return len(self.graph.heads)
 
-    def timer(self, call: Call) -> timers.Timer | None:
+    def timer(self, call: Call, saved: tensors.Saved = ()) -> timers.Timer | None:
         device = self._device_for(self.graph.nodes[call.node.index].outputs[0]) if call.node.outputs else self.device
         assert call.function is not None
+        run = compat.bind(call.function, call.args)
         if not compat.is_remote(device):
-            on_device = timers.local_timer(call.function, call.args, device)
-            return self._without_warm_up(on_device, compat.bind(call.function, call.args), call.first_run_us, device)
+            on_device = timers.local_timer(call.function, call.args, device, saved)
+            return on_device if saved else self._without_warm_up(on_device, run, call.first_run_us, device)
         if call.node.kernel != COPY:
-            return timers.module_timer(self.module, call.node.kernel, call.args, device)
+            on_device = timers.module_timer(self.module, call.node.kernel, call.args, device)
+            return timers.restoring(on_device, run, device, saved)
         if compat.COPY_FUNCTION is None:
             return None
         return timers.module_timer(device._rpc_sess._sess, compat.COPY_FUNCTION, call.args, device)
@@ -219,11 +221,18 @@ class GraphProgram(Program):
         on_host = timers.host_timer(run)
         return lambda number, repeat, cold=False: (timer if cold else on_host)(number, repeat, cold)
 
-    def whole_model(self) -> WholeModel | None:
+    def whole_model(self, saved: tensors.Saved = ()) -> WholeModel | None:
         executor = self.executor()
         if executor is not None:
             stock_run, timer = compat.bind(executor["run"], ()), timers.module_timer(executor, "run", (), self.device)
-            timer = self._without_warm_up(timer, stock_run, self._walk_us, self.device)
+            if not saved:
+                timer = self._without_warm_up(timer, stock_run, self._walk_us, self.device)
+            else:
+                own = [(executor["get_input"](i), self.tensor(self._input_entries[i])) for i in self._unshared_inputs]
+                if self.is_remote:
+                    timer = timers.restoring(timer, stock_run, self.device, [*own, *saved])
+                else:
+                    timer = timers.local_timer(executor["run"], (), self.device, [*own, *saved])
             return WholeModel("the stock graph executor", stock_run, timer)
         if self.is_remote:
             return None
@@ -235,7 +244,7 @@ class GraphProgram(Program):
                 call()
 
         method = "the same calls back to back, as this TVM has no graph executor"
-        return WholeModel(method, run, timers.local_timer(run, (), self.device))
+        return WholeModel(method, run, timers.local_timer(run, (), self.device, saved))
 
 
 def _copy(source: Tensor, destination: Tensor) -> None:

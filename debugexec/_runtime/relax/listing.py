@@ -9,6 +9,9 @@ from debugexec._types import InputSpec
 
 _FUNCTION = re.compile(r"^@(.+):$", re.MULTILINE)
 _TUPLE = re.compile(r"vm\.builtin\.make_tuple +in: (.*?) *dst: (%\d+)")
+_CALL = re.compile(r"^ *call +(\S+) +in:.*dst: (%\w+)", re.MULTILINE)
+_DESTINATION = re.compile(r"dst: %\w+")
+_REGISTER = re.compile(r"%\d+")
 _DTYPE = re.compile(r'dtype="(\w+)"')
 
 
@@ -24,6 +27,15 @@ class Listing:
 
     def packed_functions(self) -> list[str]:
         return re.findall(r"^@(\S+) packed_func;", self.text, re.MULTILINE)
+
+    def called_for_effect(self) -> frozenset[str]:
+        """The functions whose result no instruction reads."""
+        unread, read = set[str](), set[str]()
+        for body in _FUNCTION.split(self.text):
+            operands = set(_REGISTER.findall(_DESTINATION.sub("", body)))
+            for function, register in _CALL.findall(body):
+                (read if register in operands else unread).add(function)
+        return frozenset(unread - read)
 
     def is_compiled_to_native(self) -> bool:
         return " vm_tir_func" in self.text

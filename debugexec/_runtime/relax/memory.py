@@ -27,6 +27,8 @@ class _Buffer:
     device: Device
     nbytes: int = 1
     replica: Tensor | None = field(default=None, repr=False)
+    lender: Tensor | None = field(default=None, repr=False)
+    """Where the memory may be an opaque object's, the tensor that the object gave."""
     views: dict[tuple[object, ...], Tensor] = field(default_factory=dict, repr=False)
 
 
@@ -47,6 +49,7 @@ class MemoryMap:
 
     def __init__(self, address: Callable[[Tensor], int] = compat.address) -> None:
         self.address = address
+        self.has_borrowed = False
         self._origins: dict[int, Origin] = {}
         self._places: dict[int, tuple[_Buffer, int]] = {}
         self._buffers: dict[int, _Buffer] = {}
@@ -79,6 +82,19 @@ class MemoryMap:
         self._places.pop(self.address(tensor), None)
         self.written(tensor, origin)
 
+    def borrowed(self, tensor: Tensor, origin: Origin) -> None:
+        """For what an opaque object gave. The run's writes to it stay, and a replay works on a copy."""
+        earlier = self.lender(tensor)
+        if earlier is None or self.address(earlier) != self.address(tensor) or _nbytes(earlier) < _nbytes(tensor):
+            self._places[self.address(tensor)] = _Buffer(compat.device_of(tensor), lender=tensor), 0
+        self.has_borrowed = True
+        self.written(tensor, origin)
+
+    def lender(self, tensor: Tensor) -> Tensor | None:
+        """The borrowed tensor of which this is the whole or a view, if there is one."""
+        place = self._places.get(self.address(tensor))
+        return place[0].lender if place else None
+
     def written(self, tensor: Tensor, origin: Origin) -> None:
         self._origins[self.address(tensor)] = origin
 
@@ -90,6 +106,7 @@ class MemoryMap:
         return origin
 
     def is_planned(self, tensor: Tensor) -> bool:
+        """Whether a replay has a buffer of its own in this tensor's place."""
         return self.address(tensor) in self._places
 
     def describe(self, value: Value) -> tuple[Argument, Value]:
@@ -104,6 +121,10 @@ class MemoryMap:
         buffer, offset = self._places[address]
         buffer.nbytes = max(buffer.nbytes, offset + dtypes.device_bytes(shape, dtype))
         return argument, _Placement(buffer, offset, shape, dtype, offset > 0 and not compat.byte_offset(value))
+
+
+def _nbytes(tensor: Tensor) -> int:
+    return dtypes.device_bytes(compat.shape_of(tensor), compat.dtype_of(tensor))
 
 
 def _describe_other(value: Value) -> Argument:

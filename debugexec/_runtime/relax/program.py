@@ -12,7 +12,8 @@ from debugexec._runtime.program import Observer, Program, Recording, WholeModel,
 from debugexec._runtime.relax import vm_layout
 from debugexec._runtime.relax.listing import Listing
 from debugexec._runtime.relax.sites import SiteCursor
-from debugexec._runtime.relax.walk import RelaxWalk
+from debugexec._runtime.relax.walk import Executable, RelaxWalk
+from debugexec._runtime.relax.writes import WriteFinder
 from debugexec._runtime.remote import connection
 from debugexec._types import BuildInfo, InputSpec, build_info
 from debugexec.errors import DebugExecError, DeviceError, InputError, KernelError
@@ -26,7 +27,7 @@ class RelaxProgram(Program):
     def __init__(self, module: Module, devices: list[Device], info: BuildInfo | None, entry: str | None) -> None:
         self.module = module
         self.device = devices[0]
-        self._devices = devices
+        self.devices = devices
         self.info = info
         self._listing = self._read_listing()
         if self._listing.is_compiled_to_native():
@@ -46,7 +47,15 @@ class RelaxProgram(Program):
         except Exception as error:
             raise _start_error(error) from None
         self.inputs = Inputs(self._input_specs(), self.device)
-        self._overwrites: dict[str, set[int]] = {}
+        address = vm_layout.remote_address if self.is_remote else compat.address
+        self._walked = Executable(
+            self._functions,
+            functools.partial(_kernel_name, self._listing),
+            functools.cache(lambda name: compat.find_function(module, name) is None),
+            address,
+            WriteFinder(self._listing.called_for_effect(), address, self.is_remote),
+            self.device,
+        )
 
     def _read_listing(self) -> Listing:
         return read_listing(self.module)
@@ -71,25 +80,13 @@ class RelaxProgram(Program):
         arity, name = self._vm["get_function_arity"](self.entry), self._vm["get_function_param_name"]
         return self._listing.input_specs(self.entry, [str(name(self.entry, i)) for i in range(arity)])
 
-    def _kernel_name(self, function: Function) -> str:
-        """The name of a kernel that was passed as a value, from its error when it is called with no argument."""
-        try:
-            function()
-        except Exception as error:
-            traceback.clear_frames(error.__traceback__)  # classic TVM's form a cycle, which would hold a session
-            known = set(self._listing.packed_functions())
-            return next((word for word in re.findall(r"\w+", cause(error)) if word in known), "unnamed_kernel")
-        return "unnamed_kernel"
-
     def _instrument(self, walk: RelaxWalk) -> Function:
         return walk.instrument
 
     def walk(self, observer: Observer) -> Recording:
         arguments = self.inputs.arguments()
         cursor = SiteCursor(self.info, self.entry) if self.info else None
-        walk = RelaxWalk(
-            self.inputs, self._functions, cursor, self._overwrites, self._kernel_name, observer, self.is_remote
-        )
+        walk = RelaxWalk(self._walked, self.inputs, cursor, observer)
         try:
             with interrupts.preserved():
                 return walk.recording(self._run_instrumented(walk, arguments))
@@ -109,11 +106,11 @@ class RelaxProgram(Program):
 
     @functools.cached_property
     def _plain_vm(self) -> Module:
-        return self._vm if compat.CAN_REMOVE_INSTRUMENT else self._start_vm(self._devices)
+        return self._vm if compat.CAN_REMOVE_INSTRUMENT else self._start_vm(self.devices)
 
-    def whole_model(self) -> WholeModel | None:
+    def whole_model(self, saved: tensors.Saved = ()) -> WholeModel | None:
         function, arguments = self._plain_vm[self.entry], self.inputs.arguments()
-        timer = timers.local_timer(function, arguments, self.device)
+        timer = timers.local_timer(function, arguments, self.device, saved)
         return WholeModel("the stock VM", functools.partial(function, *arguments), timer)
 
     def output_count(self) -> int:
@@ -126,7 +123,9 @@ class RelaxProgram(Program):
             roles = [arg.role for arg in node.args]
             if not node.outputs or len(node.outputs) != node.in_place + roles.count("output") or "other" in roles:
                 return False
-        return not self._listing.depends_on_values() and all(
+        if recording.stateful or recording.guessed or self._listing.depends_on_values():
+            return False
+        return all(
             source.node is not None
             and dtypes.device_bytes(source.shape or (), source.dtype or "")
             == nodes[source.node].outputs[source.output].nbytes
@@ -140,6 +139,17 @@ class RelaxProgram(Program):
             written = call.args[self.output_positions(call)[source.output]]
             outputs.append(tensors.duplicate(compat.view(written, source.shape or (), source.dtype or "")))
         return outputs
+
+
+def _kernel_name(listing: Listing, function: Function) -> str:
+    """The name of a kernel that was passed as a value, from its error when it is called with no argument."""
+    try:
+        function()
+    except Exception as error:
+        traceback.clear_frames(error.__traceback__)  # classic TVM's form a cycle, which would hold a session
+        known = set(listing.packed_functions())
+        return next((word for word in re.findall(r"\w+", cause(error)) if word in known), "unnamed_kernel")
+    return "unnamed_kernel"
 
 
 def read_listing(module: Module) -> Listing:

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from debugexec._runtime import compat, tensors, timers
 from debugexec._runtime.compat import Device, Function, Module, Tensor, Value
 from debugexec._runtime.library import session_of
-from debugexec._runtime.program import Call, Observer, Recording, WholeModel
+from debugexec._runtime.program import Call, Observer, Recording, WholeModel, run_call
 from debugexec._runtime.relax import vm_layout
 from debugexec._runtime.relax.listing import Listing
 from debugexec._runtime.relax.program import RelaxProgram, read_listing
@@ -93,36 +93,38 @@ class RemoteRelaxProgram(RelaxProgram):
         return recording
 
     def _copies_of_inputs(self) -> list[tuple[Tensor, Tensor]]:
-        """In a bare executable, only fetching them could tell whether a kernel that has outputs overwrites them."""
+        """In a bare executable, only fetching all of them could tell for sure that no kernel overwrites them."""
         data = [value for position, value in self.inputs.values.items() if not self.inputs.specs[position].is_weight]
         return [(tensor, tensors.duplicate(tensor)) for tensor in tensors.leaves(data) if compat.is_tensor(tensor)]
 
-    def timer(self, call: Call) -> timers.Timer | None:
+    def timer(self, call: Call, saved: tensors.Saved = ()) -> timers.Timer | None:
         kernel = call.node.kernel
         if is_vm_function(kernel):
             return None
         args = [_sent(value, self._session) for value in call.args]
-        if compat.find_function(self.module, kernel) is None:
-            return timers.module_timer(self._session._sess, kernel, args, self.device)
-        if compat.TIMES_IMPORTED_FUNCTIONS:
-            return timers.module_timer(self.module, kernel, args, self.device)
-        return timers.module_timer(self._wrapper(kernel, len(args)), vm_layout.WRAPPER_ENTRY, args, self.device)
+        if call.is_external:
+            timer = timers.module_timer(self._session._sess, kernel, args, self.device)
+        elif compat.TIMES_IMPORTED_FUNCTIONS:
+            timer = timers.module_timer(self.module, kernel, args, self.device)
+        else:
+            timer = timers.module_timer(self._wrapper(kernel, len(args)), vm_layout.WRAPPER_ENTRY, args, self.device)
+        return timers.restoring(timer, functools.partial(run_call, call), self.device, saved)
 
     def _wrapper(self, kernel: str, arity: int) -> Module:
         if (kernel, arity) not in self._wrappers:
             wrapper = compat.load_executable(vm_layout.wrapper_executable(kernel, arity), self._session.get_function)
             wrapper.import_module(self.module)
-            self._wrappers[kernel, arity] = vm_layout.start_vm(wrapper, self._devices)
+            self._wrappers[kernel, arity] = vm_layout.start_vm(wrapper, self.devices)
         return self._wrappers[kernel, arity]
 
-    def whole_model(self) -> WholeModel | None:
+    def whole_model(self, saved: tensors.Saved = ()) -> WholeModel | None:
         values = self.inputs.arguments()
         if any(isinstance(value, tuple) and not isinstance(value, compat.Shape) for value in values):
             return None  # RPC carries no tuple of tensors
         with connection.reporting_loss():
             arguments = [_sent(value, self._session) for value in values]
-            vm = _StockVM(self.module, self._devices, self.entry, arguments)
-        return WholeModel("the stock VM on the device", vm.run, vm.time)
+            vm = _StockVM(self.module, self.devices, self.entry, arguments)
+        return WholeModel("the stock VM on the device", vm.run, timers.restoring(vm.time, vm.run, self.device, saved))
 
 
 class _StockVM:

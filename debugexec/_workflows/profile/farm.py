@@ -7,6 +7,7 @@ what has been measured, and imports no TVM.
 import contextlib
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +44,8 @@ def _time(farm: "_Farm", captured: Captured) -> None:
     writer = RunWriter(captured.folder, captured.run, resumed_after=len(captured.nodes))
 
     def store() -> None:
-        writer.write_timing(Timing("isolated", settings, dict(sorted(nodes.items())), *end_to_end))
+        timing = Timing("isolated", settings, dict(sorted(nodes.items())), *end_to_end)
+        writer.write_timing(replace(timing, notes=captured.notes))
 
     try:
         answers = farm.carry_out([*orders, TimeWholeModel(settings)])

@@ -48,6 +48,7 @@ class Captured:
     nodes: tuple[tuple[int, str], ...]
     """The index and the kernel of each."""
     settings: Settings
+    notes: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ class _Device:
         if isinstance(order, Capture):
             return self._capture()
         progress.beat("starting the model")
-        recording = self._session.current_recording()
+        recording = self._session.recording or self._session.record()
         if isinstance(order, TimeNode):
             return self._time_node(recording, order)
         progress.beat("preparing the whole model")
@@ -107,6 +108,8 @@ class _Device:
         return timing.end_to_end(self._session.program, recording, order.settings)
 
     def _capture(self) -> Captured:
+        from debugexec._measure import caveats
+
         job = self._job
         with progress.bounded("asking the device about itself", _CONDITIONS_S):
             writer = self._session.start_run(job.root, job.selection)
@@ -118,9 +121,9 @@ class _Device:
             raise
         progress.note_run(None)
         nodes = tuple((node.index, node.kernel) for node in recording.nodes)
-        return Captured(
-            writer.folder, writer.run, nodes, job.plan.fitted(recording.first_run_us, len(nodes), "isolated")
-        )
+        settings = job.plan.fitted(recording.first_run_us, len(nodes), "isolated")
+        caveats.warn_of_externals(recording)
+        return Captured(writer.folder, writer.run, nodes, settings, caveats.notes(self._session.program, recording))
 
     def _time_node(self, recording: "Recording", order: TimeNode) -> NodeTiming | None:
         from debugexec._measure import isolated
