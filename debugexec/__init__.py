@@ -10,6 +10,7 @@ _MODULES = ("debug_executor", "errors", "graph_executor", "opperf", "report")
 _HOMES = {
     "Dump": "_dump.dump",
     "Timeline": "_workflows.timeline.timeline",
+    "attach": "_workflows.live.attach",
     "build": "_build.build",
     "check": "_workflows.check.job",
     "compare": "_workflows.compare.job",

@@ -19,6 +19,7 @@ COMMANDS = {
     "demo": "profile a small built-in CNN",
     "build": "compile a model to a library, with its layer names beside it",
     "profile": "time every node of a model and dump its tensors",
+    "run": "run an unedited script, and time the kernels of every VM that it makes",
     "report": "averages and percentiles of a dump",
     "tensors": "list a dump's tensors, or show one",
     "check": "find the node where a build first departs from its source framework",

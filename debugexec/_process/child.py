@@ -1,12 +1,10 @@
 """The child's side of a `Worker`: it runs the job, which may `reply` to its parent and take the `next_order`."""
 
 import contextlib
-import ctypes
 import functools
 import mmap
 import os
 import pickle
-import signal
 import sys
 import threading
 import traceback
@@ -14,12 +12,11 @@ import warnings
 from multiprocessing.connection import Connection
 from typing import Any, Literal, NoReturn
 
-from debugexec._process import logs, progress, streams
+from debugexec._process import foreground, logs, progress, streams
 from debugexec.errors import DebugExecError, DebugExecWarning
 
 Kind = Literal["reply", "warning", "error"]
 
-_PR_SET_PDEATHSIG = 1
 _channel: Connection
 _sending = threading.RLock()
 
@@ -91,8 +88,7 @@ def _die_with_parent() -> None:
         os._exit(1)
 
     threading.Thread(target=wait_for_the_pipe_to_close, daemon=True).start()
-    if sys.platform == "linux":  # this also works while a hung call holds the interpreter's lock
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    foreground.be_killed_with_parent()  # this also works while a hung call holds the interpreter's lock
 
 
 def _separate_output() -> None:

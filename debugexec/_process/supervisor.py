@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 from debugexec._base import warn
 from debugexec._dump.writer import record_failure
-from debugexec._process import progress, streams
+from debugexec._process import foreground, progress, streams
 from debugexec._process.child import Kind
 from debugexec._types import Failure
 from debugexec.errors import DebugExecError, DeviceError, InputError, KernelError
@@ -44,6 +44,9 @@ class Worker:
 
     `timeout` is for each step that the child announces with `progress.beat`. TVM imports torch wherever it
     finds it, which takes seconds, so the child hides torch unless it `needs_torch`.
+
+    A worker `in_foreground` is for a program of the user's. It has this process's streams and open files, sends no
+    messages, and ends as any Python program does. Call `wait` on it.
     """
 
     def __init__(
@@ -53,6 +56,7 @@ class Worker:
         timeout: float | None = DEFAULT_TIMEOUT_S,
         environment: Mapping[str, str] | None = None,
         needs_torch: bool = False,
+        in_foreground: bool = False,
     ) -> None:
         self._timeout = timeout
         self._message: tuple[Kind, Any] | None = None
@@ -65,11 +69,14 @@ class Worker:
         with far_end, tempfile.TemporaryFile() as board:
             board.truncate(progress.BOARD_BYTES)
             self._board = mmap.mmap(board.fileno(), progress.BOARD_BYTES)
-            descriptors = (far_end.fileno(), board.fileno())
+            details = (far_end.fileno(), board.fileno(), needs_torch)
+            os.set_inheritable(far_end.fileno(), in_foreground)
+            start = foreground.START.format(far_end.fileno()) if in_foreground else _START.format(details)
             self._process = subprocess.Popen(
-                [sys.executable, "-c", _START.format((*descriptors, needs_torch)), *sys.path],
-                stdin=subprocess.PIPE,
-                pass_fds=descriptors,
+                [sys.executable, "-c", start, *sys.path],
+                stdin=None if in_foreground else subprocess.PIPE,
+                close_fds=not in_foreground,
+                pass_fds=() if in_foreground else details[:2],
                 env={**os.environ, **(environment or {})},
             )
         self.send((function, args))
@@ -87,6 +94,11 @@ class Worker:
         if kind == "error":
             raise content
         return content
+
+    def wait(self) -> int:
+        """Passes signals on to the child until it ends. The result is its exit status, or minus its fatal signal."""
+        with foreground.forwarding_signals(self._process.send_signal):
+            return self._process.wait()
 
     def kill(self) -> None:
         self._process.kill()
@@ -171,17 +183,26 @@ class Worker:
                 "answer; if it is only slow, raise --timeout."
             )
         else:
-            name = next((each.name for each in signal.Signals if each == -status), f"exit status {status}")
+            name = _status_name(status)
             if isinstance(beat.activity, progress.Loading) and name != "SIGKILL":
                 return InputError(
                     f"Loading the library crashed ({name}). It is damaged, or not for this TVM: build it again."
                 )
-            message = f"The run crashed ({name}) {where}. {_CAUSES.get(name, '')}".strip()
+            message = crash_message(status, where)
         if beat.run:
             with contextlib.suppress(DebugExecError):
                 record_failure(Path(beat.run), Failure(message, beat.node))
             message += f" What ran before is kept in {beat.run}."
         return (DeviceError if is_frozen else KernelError)(message, beat.node)
+
+
+def _status_name(status: int) -> str:
+    return next((each.name for each in signal.Signals if each == -status), f"exit status {status}")
+
+
+def crash_message(status: int, where: str) -> str:
+    name = _status_name(status)
+    return f"The run crashed ({name}) {where}. {_CAUSES.get(name, '')}".strip()
 
 
 def ready(workers: Sequence[W]) -> list[W]:

@@ -24,6 +24,7 @@ from debugexec._dump.reader import open_dump
 from debugexec._dump.writer import RunWriter
 from debugexec._types import Argument, Conditions, Node, NodeTiming, Run, Span, Timing
 from debugexec._version import VERSION
+from debugexec._workflows.live.journal import announce_span
 from debugexec._workflows.timeline.span_context import SpanContext
 from debugexec.errors import InputError
 from debugexec.report import _spans, _trace
@@ -108,6 +109,7 @@ class Timeline:
             yield entry
         finally:
             entry.end_ns = clock()
+            announce_span(name, entry.start_ns, entry.end_ns)
             # By identity, as a generator's span may end out of turn.
             _open_spans.set(tuple(each for each in _open_spans.get() if each is not opened))
 

@@ -1,0 +1,1 @@
+"""Timing the calls that the user's own VM makes, each exactly once."""

@@ -1,0 +1,188 @@
+"""Putting the hooks into a VM's pool of functions, and taking them out again. Each swap is the store of one word."""
+
+import ctypes
+import functools
+import time
+from collections.abc import Iterator
+
+from debugexec._measure.live import planning
+from debugexec._measure.live.native import jit
+from debugexec._measure.live.native.layout import (
+    FUNCTION,
+    KEPT_BYTES,
+    LAST_BIT,
+    ROW_HEAD,
+    TIMES,
+    WORD,
+    Hook,
+    Memory,
+    Site,
+    State,
+    Step,
+    Tally,
+)
+from debugexec._measure.live.native.log import Log
+from debugexec._measure.live.native.reading import Attached, inner_key
+from debugexec._measure.live.native.vm_internals import UnavailableError, handle, internals, word_at
+from debugexec._measure.live.plan import Plan, Wishes
+from debugexec._runtime import compat
+
+_PROCESS = Memory(word_at, lambda address, word: setattr(ctypes.c_int64.from_address(address), "value", word))
+# tvm-ffi counts weak references in the upper half of the word. The VM holds one strong reference, and we hold one.
+_REFERENCES = 1 << 32 | 2
+# A call's row has room for this many steps, beyond one for each instruction. Recursion and nesting use them.
+_SPARE_STEPS = 1 << 14
+# What a thread may still be using, as its VM was running when it was detached.
+_never_freed: list[object] = []
+
+
+@functools.cache
+def _libc() -> ctypes.CDLL:
+    process = ctypes.CDLL(None)
+    process.calloc.restype = ctypes.c_int64
+    return process
+
+
+def plan_of(vm: compat.Module) -> Plan:
+    """Raises UnavailableError if this TVM's VM cannot be read."""
+    inside = internals()
+    executable = inside.executable_of(vm)
+    listing = planning.visible_listing(executable)
+    if not inside.is_started(vm):
+        raise UnavailableError("the VM was not initialised")
+    library = inside.library_of(vm, planning.table_of(listing))
+    outline = planning.outline(executable, inside.device_of(vm), library)
+    return planning.with_bytecode(outline, vm, listing, functools.partial(inside.span_of, executable))
+
+
+class Hooks:
+    """The hooks of any number of VMs, and their one log. Raises UnavailableError where there can be none."""
+
+    def __init__(self, wishes: Wishes, descriptor: int | None = None) -> None:
+        self._wishes, self._code, self._inside = wishes, jit.code(), internals()
+        try:
+            self.log = Log.create(descriptor, wishes.captures)
+        except OSError as error:
+            raise UnavailableError(f"no memory could be reserved for their log ({error.strerror})") from None
+        self.synchronise()
+        self.log.header.first_tick, self.log.header.first_ns = self.log.header.last_tick, self.log.header.last_ns
+        self._counts: dict[tuple[object, ...], int] = {}
+        self._hooks: list[Hook[int]] = []
+        self._held: list[tuple[compat.Module, dict[int, Hook[int]]]] = []
+
+    def synchronise(self) -> None:
+        self._code.synchronise(self.log.base)
+
+    def attach(self, vm: compat.Module, plan: Plan, *, hold: bool = True) -> Attached:
+        """Without `hold`, the VM is freed when its user drops it, and keeps its hooks until then."""
+        is_first, attached = not self._counts, self._set_up(vm, plan)
+        if is_first:
+            self.log.touch_ahead(KEPT_BYTES + len(plan.instructions) * Step.SIZE)
+        kinds = dict(_hook_kinds(plan))
+        placed = {}
+        for index, name in enumerate(plan.table):
+            slot = self._inside.slot(vm, index)
+            is_hooked = name in kinds and Hook(slot.value, _PROCESS).safe_call == self._code.addresses["inner"]
+            if name in kinds and not is_hooked:  # a second hook of that kind would count each call twice
+                placed[index] = self._new_hook(kinds[name], name, slot.value, attached.state)
+                slot.value = placed[index].address
+        self._hooks += placed.values()
+        if hold or "both" in kinds.values():  # that kind reads the VM, and a cache may outlive it
+            self._held.append((vm, placed))
+        self.synchronise()
+        return attached
+
+    def switch_off(self) -> None:
+        for hook in self._hooks:
+            hook.state = 0
+
+    def detach(self) -> None:
+        self.switch_off()
+        for vm, placed in self._held:
+            for index, hook in placed.items():
+                if (slot := self._inside.slot(vm, index)).value == hook.address:
+                    _libc().TVMFFIObjectIncRef(ctypes.c_void_p(hook.original))
+                    slot.value = hook.original
+                    _libc().TVMFFIObjectDecRef(ctypes.c_void_p(hook.address))
+        self.synchronise()
+        if not self._become_idle():
+            _never_freed.append(self.log)
+            return
+        for hook in self._hooks:
+            _libc().TVMFFIObjectDecRef(ctypes.c_void_p(hook.address))
+        self._hooks, self._held = [], []
+
+    def _become_idle(self, patience_s: float = 1.0) -> bool:
+        """Waits for the kernels that other threads were running, each of which still has its end to write."""
+        deadline = time.monotonic() + patience_s
+        for vm, _ in self._held:
+            while self._inside.is_running(vm):
+                if time.monotonic() > deadline:
+                    return False
+                time.sleep(0.001)
+        return True
+
+    def _new_hook(self, kind: str, name: str, original: int, state: int) -> Hook[int]:
+        """It takes over the VM's reference to the original."""
+        if not (address := _libc().calloc(1, Hook.SIZE)):
+            raise MemoryError
+        hook = Hook(address, _PROCESS)
+        hook.references, hook.type_index, hook.original, hook.state = _REFERENCES, FUNCTION, original, state
+        hook.deleter, hook.safe_call = self._code.addresses["delete"], self._code.addresses[kind]
+        hook.inner_key, hook.thread_key = inner_key(name), self._code.thread_key
+        return hook
+
+    def _allocate(self, nbytes: int) -> int:
+        if not (address := self._code.allocate(self.log.base, nbytes)):
+            raise UnavailableError("their log is full")
+        return address
+
+    def _set_up(self, vm: compat.Module, plan: Plan) -> Attached:
+        memory, wishes = self.log.memory, self._wishes
+        site_count = max(plan.instructions, default=0) + 1
+        state = State(self._allocate(State.SIZE), memory)
+        state.log, state.pc, state.frames = (
+            self.log.base,
+            handle(vm) + self._inside.pc,
+            handle(vm) + self._inside.frames,
+        )
+        state.sites, state.site_count = self._allocate(site_count * Site.SIZE), site_count
+        row_bytes = ROW_HEAD + (site_count + _SPARE_STEPS) * TIMES
+        state.row = self._allocate(row_bytes)
+        state.row_end = state.row + row_bytes
+        state.inspects, state.watches = wishes.reads_tensors, wishes.watch
+        state.tapes_first_nan = wishes.capture_first_nan
+        nowhere = Step(self._allocate(Step.SIZE), memory)
+        nowhere.key, nowhere.times = -1, self._allocate(TIMES)
+        state.cursor = state.nowhere = nowhere.child = nowhere.address
+        for pc, instruction in plan.instructions.items():
+            if written := (*instruction.fills, *instruction.overwrites, *instruction.may_overwrite):
+                Site(state.sites + pc * Site.SIZE, memory).outputs = sum({1 << min(i, LAST_BIT) for i in written})
+        tallies = {}
+        for name, function in plan.functions.items():
+            tally, root = Tally(self._allocate(Tally.SIZE), memory), Step(self._allocate(Step.SIZE), memory)
+            root.child, root.times = nowhere.address, state.row + ROW_HEAD - TIMES
+            if (key := (*plan.identity, name)) not in self._counts:
+                self._counts[key] = self._allocate(WORD)
+            tally.root, tally.positions, tally.arity = root.address, self._counts[key], len(function.parameters)
+            inputs = [i for i, parameter in enumerate(function.parameters[:LAST_BIT]) if not parameter.is_weight]
+            tally.taped_parameters, tally.taped_position = sum(1 << i for i in inputs), wishes.chosen_call(name)
+            Site(state.sites + function.start * Site.SIZE, memory).tally = tallies[name] = tally.address
+        return Attached(plan, state.address, tallies)
+
+
+def _hook_kinds(plan: Plan) -> Iterator[tuple[str, str]]:
+    """Each function that needs a hook, with the hook's name. The rest of the VM's own work runs untouched."""
+    instructions = plan.instructions.values()
+    kernels = {each.callee for each in instructions if each.is_kernel}
+    passed = {operand[2:-1] for each in instructions for operand in each.operands if operand.startswith("f[")}
+    opening = {plan.instructions[function.start].callee for function in plan.functions.values()}
+    for name in set(plan.table) - set(plan.functions):
+        if name in kernels:
+            yield name, "both" if name in passed else "builtin" if "." in name else "kernel"
+        elif name == "vm.builtin.read_if_cond":
+            yield name, "branch"
+        elif name in opening:
+            yield name, "opening"
+        elif name in passed:
+            yield name, "inner"

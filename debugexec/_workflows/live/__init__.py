@@ -1,0 +1,1 @@
+"""`attach` and `debugexec run`: profiling a loop that the user runs."""
