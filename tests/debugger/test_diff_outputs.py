@@ -260,3 +260,10 @@ def test_float16_error_in_an_output_is_rounding_only_if_it_looks_like_it(tmp_pat
     b = write_dump(tmp_path / "b", [{"value": (1 + size * direction).astype("float16")} for size in sizes])
     result = debugexec.diff(a, b)
     assert (result.outcome, getattr(result.first_divergence, "index", None)) == (outcome, index)
+
+
+def test_inherited_float16_error_of_any_size_passes_if_the_outputs_agree(tmp_path):
+    a = write_dump(tmp_path / "a", [{"value": np.ones(1000, "float32")}] * 4)
+    sizes = 0.008, 0.025, 0.06, 0.008
+    b = write_dump(tmp_path / "b", [{"value": (1 + size * NOISE).astype("float16")} for size in sizes])
+    assert "Rounding takes 2 nodes" in verdict(a, b, "agrees")

@@ -29,7 +29,7 @@ def compare_dumps(a: Dump, b: Dump, tolerance: closeness.Tolerance) -> Findings:
     rearrangement = outputs.rearrangement()
     # Once outputs have moved, their positions no longer say which nodes belong together.
     pairs = [pair for pair in alignment.align(a, b) if not (rearrangement and pair.method == "model output")]
-    comparer = _Comparer(stored, pairs)
+    comparer = _Comparer(stored, pairs, outputs.all_agree)
     matched = {index: comparer.node(list(own)) for index, own in groupby(pairs, lambda pair: pair.a.node.index)}
     nodes = _with_lost_sqnr([matched.get(node.index) or NodeResult(node, reason="not in B") for node in a.nodes])
     nodes = list(_without_false_rounding(nodes))
@@ -79,8 +79,9 @@ def _badness(result: NodeResult) -> tuple[Any, ...]:
 
 
 class _Comparer:
-    def __init__(self, stored: StoredPairs, pairs: list[alignment.Pair]) -> None:
+    def __init__(self, stored: StoredPairs, pairs: list[alignment.Pair], outputs_agree: bool) -> None:
         self._a, self._b, self._stored = stored.a, stored.b, stored
+        self._outputs_agree = outputs_agree
         self._agreeing: list[alignment.Pair] = []
         self.groups_a = alignment.groups(self._a, {pair.a.node.index for pair in pairs})
         self.groups_b = alignment.groups(self._b, {pair.b.node.index for pair in pairs})
@@ -102,6 +103,8 @@ class _Comparer:
 
     def _pair(self, pair: alignment.Pair) -> NodeResult:
         found = self._stored.compare(pair.a.info, pair.b.info, pair.a.node.index, pair.b.node.index)
+        if found.may_round and self._outputs_agree:  # of any size, unless the node itself added it
+            found = found._replace(status="rounding")
         if found.status in AGREEING:
             self._agreeing.append(pair)
         return NodeResult(

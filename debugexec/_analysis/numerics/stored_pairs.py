@@ -11,7 +11,7 @@ from debugexec._types import TensorInfo, TensorStats
 from debugexec.errors import DumpError
 
 # How far rounding may take a tensor between two precisions, in multiples of the tolerance: as a whole, and in any one
-# element. A healthy float16 MiniLM reaches 1.5 and 4.3, as TVM's sums are in float16 too.
+# element. The output of a healthy float16 MiniLM passes 1 in both, as TVM's sums are in float16 too.
 _WHOLE_ROUNDING, _ELEMENT_ROUNDING = 3, 8
 
 
@@ -20,6 +20,8 @@ class Closeness(NamedTuple):
     errors: closeness.Errors | None = None
     reason: str | None = None
     read_error: str | None = None
+    may_round: bool = False
+    """Whether a change of precision could explain an error of this kind, whatever its size."""
 
 
 class StoredPairs:
@@ -65,7 +67,9 @@ class StoredPairs:
             errors = closeness.measure(actual, expected, self.tolerance.limits(dtype, max(typical, min(1, peak))))
             if errors.agrees:
                 return Closeness("match", errors)
-            return Closeness("rounding" if may_round and _is_small(actual, expected, errors) else "diverged", errors)
+            may_round = may_round and not errors.nonfinite_mismatched
+            is_rounding = may_round and _is_small(actual, expected, errors)
+            return Closeness("rounding" if is_rounding else "diverged", errors, may_round=may_round)
         if not (left.stats and right.stats):
             return Closeness("not_compared", reason="values not stored")
         exact = not any(closeness.precision(info.dtype).epsilon for info in (left, right))
@@ -81,7 +85,7 @@ def relative_error(errors: closeness.Errors) -> float:
 
 
 def _is_small(actual: Array, expected: Array, errors: closeness.Errors) -> bool:
-    if errors.nonfinite_mismatched or relative_error(errors) > _WHOLE_ROUNDING * errors.rtol:
+    if relative_error(errors) > _WHOLE_ROUNDING * errors.rtol:
         return False
     limits = closeness.Limits(_ELEMENT_ROUNDING * errors.rtol, _ELEMENT_ROUNDING * errors.atol)
     return (errors.max_abs_error or 0) <= limits.atol or not closeness.mismatches(actual, expected, limits).any()
