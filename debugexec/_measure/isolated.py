@@ -20,6 +20,9 @@ _SINGLE_CALL_ACCELERATOR_US = 100.0
 _MAX_SINGLE_CALLS = 10**6
 # A first run this long needs no probe to tell that the call can be timed singly.
 _SURELY_LONG_US = 2000.0
+# A server is idle between requests, and one short call does not bring its processor and caches back to speed.
+_REMOTE_LEAD_IN_US = 5000.0
+_MOST_LEAD_IN_REPEATS = 1000
 _CALIBRATION_ROUNDS = 12
 _HEADROOM = 1.15
 
@@ -51,7 +54,10 @@ def time_node(program: Program, recording: Recording, position: int, settings: S
                 return None
             on_cpu = compat.device_kind(program.device) == compat.CPU
             shortest = _SINGLE_CALL_US if on_cpu else _SINGLE_CALL_ACCELERATOR_US
-            timing = Repeater(timer, settings, call.first_run_us, call.node, shortest, bool(saved)).measure()
+            lead_in_us = _REMOTE_LEAD_IN_US if program.is_remote else 0
+            timing = Repeater(
+                timer, settings, call.first_run_us, call.node, shortest, bool(saved), lead_in_us
+            ).measure()
     except Exception as error:
         raise kernel_error(call.node, error) from error
     if saved:
@@ -79,6 +85,8 @@ class Repeater:
     shortest_single_us: float = math.inf
     in_place: bool = False
     """The call overwrites what it reads, and the timer puts that back before each of its own repeats."""
+    lead_in_us: float = 0
+    """How long each batch runs before its samples count, in the same request to the timer."""
 
     def measure(self) -> NodeTiming:
         """Raises `number` until a repeat lasts `min_repeat_ms`. TVM's own way hides the count, and can overflow."""
@@ -110,14 +118,20 @@ class Repeater:
         settings = self.settings
         calls, samples = (1, number) if singly else (number, 1)
         if not settings.cooldown_interval_ms:
-            times = self._run(calls, samples * settings.repeat)
+            times = self._after_lead_in(calls, samples * settings.repeat)
         else:
             parts = []
             for repeat in range(settings.repeat):
-                parts.append(self._run(calls, samples))
+                parts.append(self._after_lead_in(calls, samples))
                 cool_down(settings, repeat)
             times = np.concatenate(parts)
         return NodeTiming(number, times.reshape(settings.repeat, samples).mean(axis=1), times if singly else None)
+
+    def _after_lead_in(self, number: int, repeat: int) -> Samples:
+        if self.settings.cold_cache or self.in_place or self.call_us <= 0:
+            return self._run(number, repeat)
+        unused = min(_MOST_LEAD_IN_REPEATS, int(self.lead_in_us / (number * self.call_us)))
+        return self._run(number, unused + repeat)[unused:]
 
     def _run(self, number: int, repeat: int) -> Samples:
         cold = self.settings.cold_cache

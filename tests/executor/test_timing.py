@@ -176,6 +176,14 @@ def test_long_calls_are_timed_singly_and_once():
     assert (len(timing.calls_us), len(timing.repeats_us)) == (30, 3)
 
 
+def test_a_lead_in_is_not_among_the_samples():
+    def slow_for_three_calls(number, repeat, cold):
+        return [(4e-3 if call < 3 else 1e-3) for call in range(repeat)]
+
+    repeater = Repeater(slow_for_three_calls, Settings(2, min_repeat_ms=0), 2000, None, 2, lead_in_us=6000)
+    assert repeater.measure().calls_us.tolist() == [1000, 1000]
+
+
 def test_a_cold_cache_is_flushed_before_every_call(hooked, monkeypatch):
     timer = FakeTimer(0.5)
     measure(timer, number=4, repeat=2, cold_cache=True)
