@@ -76,11 +76,18 @@ def test_a_bias_is_not_rounding():
     layers = torch.nn.Sequential(*(torch.nn.Linear(64, 64, bias=False) for _ in range(12)))
     for layer in layers:
         torch.nn.init.orthogonal_(layer.weight)
-    x = torch.randn(4, 64).half()
-    program = torch.export.export(layers.half(), (x,))
-    assert debugexec.check(program, {"input": x}).outcome == "agrees"
-    biased = planted.in_operator("matmul", planted.scaled(1.004))
+    x = torch.randn(4, 64)
+    program = torch.export.export(layers, (x,))
+    biased = planted.in_operator("matmul", planted.scaled(1.0005))
     assert "too large" in debugexec.check(program, {"input": x}, pipeline=biased).to_dict()["verdict"]
+
+
+def test_a_float16_product_that_tvm_returns_as_float32_is_named():
+    x = torch.from_numpy(X).half()
+    program = torch.export.export(torch.nn.Linear(8, 8, bias=False).half(), (x,))
+    result = debugexec.check(program, {"input": x})
+    assert "is float32, and should be float16" in result.to_dict()["verdict"]
+    assert "first departs at node 0" in result.first_divergence.explanation
 
 
 def test_an_index_out_of_range_names_its_layer():

@@ -166,6 +166,12 @@ class Search:
         gap = f"{counted(len(unchecked), 'node')} leading to it could not be compared, from node {min(unchecked)} on"
         return f"Diverges at {where}: {gap}." + (f" Layers: {listing(layers, 4)}." if layers else "")
 
+    def first_in_another_dtype(self) -> Node | None:
+        for node in self._dump.nodes:
+            if any(info.name and self._reference.dtype(info.name) not in (None, info.dtype) for info in node.outputs):
+                return node
+        return None
+
     def locate(self, first: Divergence) -> Divergence:
         """Adds what the nodes show to a divergence that was found at the outputs."""
         drifting = [probe for probe in self._probes if probe.node and probe.status == "rounding"]

@@ -25,7 +25,10 @@ def first_divergence(
     if fault := search.first_divergence(recipe, folder):
         return fault
     if flawed := next((output for output in outputs.paired if output.flaw), None):
-        return flawed.divergence(reference, f"it {flawed.flaw}", "No node that was compared is wrong.")
+        explanation = "No node that was compared has wrong values."
+        if flawed.is_cast and (node := search.first_in_another_dtype()):
+            explanation += f" The dtype first departs at {node.describe()}."
+        return flawed.divergence(reference, f"it {flawed.flaw}", explanation)
     if not (beyond := [output for output in outputs.paired if output.status != "match"]):
         return None
     accumulation, first = Accumulation(reference, judge, beyond), None
