@@ -34,9 +34,10 @@ class OperatorReport(Result):
             results = [{**pair, "a": _binned(pair["a"]), "b": _binned(pair["b"])} for pair in document["results"]]
             scripts = ["ratios", "operator_pairs"]
         else:
-            title, results, scripts = "opperf", list(map(_binned, document["results"])), ["roofline", "operators"]
+            title, results, scripts = "opperf", list(map(_binned, document["results"])), ["operators"]
         data = {**document, "results": results, "above": sheet.headline, "below": sheet.notes}
-        return page.render(title, [*sheet.headline, *sheet.notes], data, ["histogram", "operator", *scripts])
+        scripts = ["histogram", "roofline", "operator", *scripts]
+        return page.render(title, [*sheet.headline, *sheet.notes], data, scripts)
 
     def _sheet(self, wide: bool = False) -> Sheet:
         if "operators" in self._document:

@@ -32,6 +32,7 @@ def test_figures_equal_the_json_reports(show, text, report, cnn_dump):
         "Node sum": duration(report["total_us"]),
         "Gap": duration(report["gap_us"]),
         "Peak intermediates": size(report["memory_peak"]["live_bytes"]),
+        "NaN or Inf": "None",
     }
     assert tab.locator(".advice p:first-of-type").all_text_contents() == [a["evidence"] for a in report["advice"]]
     rows = {int(row["#"]): row for row in pages.table(tab)}
@@ -43,8 +44,7 @@ def test_figures_equal_the_json_reports(show, text, report, cnn_dump):
             assert row[name] == duration(node[f"{name}_us"]) + "*" * (name in node["unsupported_percentiles"])
     layers = cli("report", cnn_dump, "--format", "json", "--by", "layer", "--fold").json()["layers"]
     hottest = max(layers, key=lambda layer: layer["self_us"])
-    expect(tab.locator(".ranked").first).to_contain_text(hottest["layer"])
-    expect(tab.locator(".ranked").first).to_contain_text(duration(hottest["self_us"]))
+    expect(tab.locator(".ranked", has_text=hottest["layer"]).first).to_contain_text(duration(hottest["self_us"]))
 
     # Ties, where JavaScript's own rounding differs from Python's, and each change of unit.
     values = [0, 0.0625, 0.1875, 1.125, 9.995, 10.25, 99.95, 100.5, 101.5, 999.6, 1125, -1125, 2.5e6, 1234.5e6]
@@ -53,6 +53,8 @@ def test_figures_equal_the_json_reports(show, text, report, cnn_dump):
 
 def test_the_table_sorts_and_searches(show, text, report):
     tab, nodes = show(text), report["nodes"]
+    assert pages.indices(tab) == [node["index"] for node in sorted(nodes, key=lambda node: -node["typical_us"])]
+    pages.sort_by(tab, "Mean")
     assert pages.indices(tab) == [node["index"] for node in sorted(nodes, key=lambda node: -node["mean_us"])]
     pages.sort_by(tab, "Mean")
     assert pages.indices(tab) == [node["index"] for node in sorted(nodes, key=lambda node: node["mean_us"])]

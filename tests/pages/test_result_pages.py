@@ -84,12 +84,14 @@ def test_opperf_alone_and_side_by_side(show, tmp_path):
     first, second = tmp_path / "a.json", tmp_path / "b.json"
     cli("opperf", "--ops", "add,multiply", "--shape", "lhs=64x64", "rhs=64x64", "--runs", 5, "-o", first)
     found = json.loads(first.read_text())
+    has_roof = found["results"][1].get("percent_of_peak") is not None
     tab = show(cli("opperf", first, "--format", "html").out, "#result=1")
     assert [row["Forward"] for row in pages.table(tab)] == [
         duration(1e3 * result["avg_time_forward"]) for result in found["results"]
     ]
     expect(tab.locator("#inspector h2")).to_have_text("multiply")
     expect(tab.locator("#roofline .cursor")).to_have_count(1)
+    assert tab.locator(".own-name").count() == ("Its roof" in pages.terms(tab, "#inspector")) == has_roof
 
     found["results"][0]["avg_time_forward"] *= 2
     found["results"][1] = {key: found["results"][1][key] for key in ("op", "inputs")} | {"error": "It <hung>."}

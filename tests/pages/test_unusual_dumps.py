@@ -40,6 +40,7 @@ def test_names_stay_text(show, tmp_path):
     text = rebuilt(dump, kernels={name: KernelInfo(tir=name) for name in NAMES})
     assert text.isascii()
     tab = show(text)
+    pages.resize(tab, 1800, 900)  # wide enough for whole names
     for index, name in enumerate(NAMES):
         tab.locator(f"#row-{index}").click()
         for place in ("#inspector h2", "#inspector pre", f"#row-{index} bdi"):
@@ -75,8 +76,9 @@ def test_what_is_lacking_is_explained(show, cnn_dump):
     tab = show(rebuilt(dump, run=crashed, nodes=dump.nodes[:2], timing=None))
     expect(tab.locator(".banner")).to_contain_text("INCOMPLETE, after 2 nodes. It died of SIGSEGV.")
     expect(tab.locator("#layers")).to_contain_text("no times")
+    expect(tab.locator(".flow .pill")).to_have_count(3)
+    tab.locator("#row-0").click()
     expect(tab.locator("#inspector")).to_contain_text("not timed")
-    expect(tab.locator(".flow .pill")).to_have_count(2)
 
     tab = show(rebuilt(dump, run=Run(Conditions()), nodes=[], timing=None))
     expect(tab.locator("main")).to_contain_text("holds no nodes")

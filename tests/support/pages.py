@@ -37,3 +37,14 @@ def selected(tab):
 
 def overflows(tab):
     return tab.evaluate("document.documentElement.scrollWidth > innerWidth")
+
+
+def search(tab, query):
+    """The "#" of each row that a search finds."""
+    tab.get_by_role("searchbox").fill(query)
+    return [row["#"] for row in table(tab)]
+
+
+def resize(tab, width, height):
+    tab.set_viewport_size({"width": width, "height": height})
+    settle(tab)

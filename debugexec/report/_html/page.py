@@ -16,7 +16,10 @@ from debugexec.report._text import printable
 
 _STYLES = ("theme", "layout", "table", "charts")
 # The scripts are joined in this order and share one scope.
-_SHARED_SCRIPTS = ("dom", "format", "selection", "parts", "chart", "table", "strip", "dataflow", "shell")
+_SHARED_SCRIPTS = (
+    *("dom", "format", "names", "selection", "parts", "search", "table", "unpaired"),
+    *("chart", "strip", "dataflow", "inspector", "shell"),
+)
 # Up to here the data stays readable, so that the file can be searched and compared as text.
 _PLAIN_DATA_BYTES = 2_000_000
 

@@ -5,13 +5,14 @@ from typing import Any
 
 from debugexec._analysis import layers
 from debugexec._analysis.profile import rollup
-from debugexec._analysis.profile.summary import NodeRow, Summary
+from debugexec._analysis.profile.summary import NodeRow, Summary, node_rows
 from debugexec._analysis.statistics import SAMPLES_NEEDED
 from debugexec._base import counted
-from debugexec._types import Node
+from debugexec._dump.dump import changed, contents
+from debugexec._types import Argument, Node, TensorStats
 from debugexec.report._html import histograms, page
 from debugexec.report._profile import prose
-from debugexec.report._profile.view import Record, View, document
+from debugexec.report._profile.view import Record, View, document, node_record
 from debugexec.report._tensor_listing import describe_argument
 
 MAX_TIR_CHARACTERS = 3_000_000
@@ -20,14 +21,15 @@ _SCRIPTS = ("histogram", "icicle", "roofline", "profile_summary", "profile_node"
 
 def profile_page(summary: Summary) -> str:
     report = document(summary, View())
-    slowest_first = sorted(summary.rows, key=lambda row: -row.mean_us)
+    slowest_first = sorted(summary.rows, key=lambda row: -row.typical_us)
     suspects = [found.node for found in (summary.first_nan, summary.first_nonfinite) if found and found.node]
     by_interest = {node.index: node for node in (*suspects, *(row.node for row in slowest_first))}
     tensors = histograms.TensorHistograms(summary.dump, by_interest.values())
     for record, row in zip(report["nodes"], summary.rows, strict=True):
         del record["repeats_us"]
         record.update(_node_details(row, tensors))
-    kernels = _kernels(summary, slowest_first)
+    failed = _add_failed_node(summary, report["nodes"], tensors)
+    kernels = _kernels(summary, [*failed, *slowest_first])
     named = any(row.node.layers for row in summary.rows)
     alarms = prose.alarms(summary)
     data = {
@@ -44,6 +46,29 @@ def profile_page(summary: Summary) -> str:
     # A Windows path takes either separator, and the dump may come from either system.
     title = PureWindowsPath(summary.run.conditions.model or summary.dump.path).name or "Profile"
     return page.render(title, alarms + prose.headline(summary) + data["footnotes"], data, _SCRIPTS)
+
+
+def _add_failed_node(summary: Summary, records: list[Record], tensors: histograms.TensorHistograms) -> list[NodeRow]:
+    """Marks the node at which the run failed, and returns its row. One that never finished is added to `records`."""
+    node = summary.run.failure.node if summary.run.failure else None
+    if node is None:
+        return []
+    row = next((row for row in summary.rows if row.node.index == node.index), None)
+    if row is None:
+        (row,) = node_rows(changed(summary.dump, nodes=[node], timing=None))
+        records.append({**node_record(summary, row), **_node_details(row, tensors), "unfinished": True})
+    stats = [_argument_stats(summary, arg) for arg in row.node.args if arg.role != "output"]
+    record = next(record for record in records if record["index"] == node.index)
+    record.update(failed=True, argument_stats=[found and vars(found) for found in stats])
+    return [row]
+
+
+def _argument_stats(summary: Summary, arg: Argument) -> TensorStats | None:
+    if arg.role == "node":
+        outputs = next((row.node.outputs for row in summary.rows if row.node.index == arg.node), ())
+        return outputs[arg.output].stats if arg.output < len(outputs) else None
+    given = contents(summary.dump).inputs_and_weights
+    return next((info.stats for info in given if arg.name and info.name == arg.name), None)
 
 
 def _main_op(node: Node) -> str | None:

@@ -1,9 +1,10 @@
 // The page of `debugexec compare`.
 
 const VERDICT_TONES = { slower: "bad", faster: "good", regression: "bad", "no regression": "good" };
-const verdictBadge = (row) => badge(row.verdict, VERDICT_TONES[row.verdict]);
+const verdictText = (row) => row.verdict ?? onlyInText(row);
+const verdictBadge = (row) => badge(verdictText(row), VERDICT_TONES[row.verdict]);
 const verdictFill = (row) => ({ slower: "warm", faster: "gain" })[row.verdict] ?? "plain";
-const timeLost = (row) => row.b_us - row.a_us;
+const timeLost = (row) => (row.onlyIn ? null : row.b_us - row.a_us);
 const changeText = (us) => (us > 0 ? "+" : "") + duration(us);
 const intervalName = (data) => `${quantity(100 * data.confidence)}% interval`;
 
@@ -24,6 +25,7 @@ function comparisonSummary(data) {
         `${count("faster")} faster, ${count("inconclusive")} inconclusive`,
       ],
     ]),
+    selection.items.length > data.nodes.length && wideFacts(unpairedFacts(selection.items)),
     notes(data.notes),
   );
 }
@@ -63,11 +65,11 @@ function ratiosSection(data) {
 function ratioTableSection(data) {
   return tableSection({
     title: "Nodes",
-    items: data.nodes,
-    words: (node) => `${nodeWords(node)} ${node.verdict}`,
+    items: selection.items,
+    words: (node) => [nodeWords(node), node.name_a, verdictText(node)].join(" "),
     sortBy: "Change",
     columns: [
-      ...nodeColumns(data.nodes),
+      ...nodeColumns(selection.items),
       numberColumn("A", (node) => node.a_us, duration, 56),
       numberColumn("Change", timeLost, changeText, 66),
       numberColumn(
@@ -77,12 +79,13 @@ function ratioTableSection(data) {
         100,
       ),
       spare(ratioPlotColumn(data.nodes, verdictFill)),
-      { title: "Verdict", text: true, width: 88, value: (node) => node.verdict, cell: verdictBadge },
+      vital({ title: "Verdict", text: true, width: 88, value: verdictText, cell: verdictBadge }),
     ],
   });
 }
 
 function inspectRatio(node, data) {
+  if (node.onlyIn) return inspectUnpaired(node);
   return [
     inspectorHead(`Node ${node.index}`, nodeTitle(node), node.name),
     block(
@@ -111,16 +114,12 @@ function inspectRatio(node, data) {
 
 function buildPage(data) {
   const slower = data.nodes.filter((node) => node.verdict === "slower");
-  selection.offer(data.nodes, greatestBy(slower.length ? slower : data.nodes, timeLost));
-  const views = data.nodes.length
-    ? [ratiosSection(data), ratioTableSection(data)]
-    : [
-        section(
-          "table",
-          "Nodes",
-          heading("Nodes"),
-          absent("No node of B was matched with one of A, so only the whole model was compared."),
-        ),
-      ];
+  const rows = [...data.nodes, ...unpairedRows("A", data.only_in_a), ...unpairedRows("B", data.only_in_b)];
+  selection.offer(rows, greatestBy(slower.length ? slower : data.nodes, timeLost));
+  const unmatched = absent("No node of B was matched with one of A, so only the whole model was compared.");
+  const views = [
+    data.nodes.length ? ratiosSection(data) : section("ratios", "Ratios", heading("Time ratios"), unmatched),
+    rows.length > 0 && ratioTableSection(data),
+  ];
   return { sections: [comparisonSummary(data), views], inspect: (node) => inspectRatio(node, data) };
 }

@@ -11,11 +11,9 @@ function linkNodes(nodes) {
   }
 }
 
-function neighbourBlocks(node) {
-  return [
-    block("Producers", nodeLinks(node.sources, "None: it reads no other node.")),
-    block("Consumers", nodeLinks(node.readers, "None: no other node reads it.")),
-  ];
+/** `sources` and `readers` are what to say where the node has none. */
+function neighbourBlocks(node, { sources = "None: it reads no other node.", readers }) {
+  return [block("Producers", nodeLinks(node.sources, sources)), block("Consumers", nodeLinks(node.readers, readers))];
 }
 
 /** For each node, {lane, until}. With every lane taken, the result that is needed longest gives up its own. */
@@ -114,7 +112,7 @@ function dataflowView({ nodes, heat, caption, describe, onMove }) {
     const [first, last] = span();
     const shown = nodes.slice(Math.max(Math.floor(first) - 1, 0), Math.ceil(last) + 1);
     const passing = nodes.filter((node) => places.get(node).position < last && places.get(node).until > first);
-    const current = selection.current;
+    const current = places.has(selection.current) ? selection.current : null;
     picture.setAttribute("width", Math.min(element.clientWidth, nodes.length * pitch));
     const over = [
       passing.map(lane),
@@ -128,7 +126,7 @@ function dataflowView({ nodes, heat, caption, describe, onMove }) {
   }
 
   function reveal() {
-    const x = selection.current ? toX(places.get(selection.current).position) : pitch;
+    const x = places.has(selection.current) ? toX(places.get(selection.current).position) : pitch;
     if (x < pitch || x > element.clientWidth - pitch) element.scrollLeft += x - element.clientWidth / 2;
     draw();
   }

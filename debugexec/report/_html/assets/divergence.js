@@ -1,69 +1,122 @@
 // The page of `debugexec check` and `debugexec diff`.
 
+const OUTPUTS_SHOWN = 6;
+
+/** The nodes with the largest error by each measure, among those that have a figure. */
+function largestErrorTiles(data) {
+  const tile = (measure, meaning, value, show) => {
+    const measured = data.nodes.filter((node) => Number.isFinite(value(node)));
+    const node = greatestBy(measured, value);
+    if (!node) return null;
+    const leftOut = sum(data.nodes.map((each) => each.nonfinite_mismatched ?? 0));
+    const link = showNodeButton(node.index, ["at ", breakable(nodeTitle(node)), `, node ${node.index}`]);
+    const detail = [meaning, leftOut > 0 && leftOutText(leftOut), value(node) > 0 && link].filter(Boolean);
+    return [`Largest error (${measure})`, show(value(node)), detail.map((part) => html("div", {}, part))];
+  };
+  return [
+    tile("absolute", "of one element", (node) => node.max_abs_error, errorSize),
+    tile("relative", "root mean square", relativeError, (error) => quantity(error, 2)),
+  ];
+}
+
 function divergenceTiles(data) {
   const first = data.first_divergence;
-  const measured = data.nodes.filter((node) => node.max_abs_error != null);
-  const worst = greatestBy(measured, (node) => node.max_abs_error);
-  const coverage = ["Nodes compared", whole(data.compared), `of ${counted(data.nodes.length, "node")}`];
-  if (!first)
-    return tiles([
-      coverage,
-      worst && ["Largest error", errorSize(worst.max_abs_error), showNodeButton(worst.index, `at node ${worst.index}`)],
-    ]);
+  const diverging = data.nodes.filter((node) => node.status === "diverged");
+  const firstIndex = first?.index ?? diverging[0]?.index;
   return tiles([
-    first.elements > 0 && [
+    first?.elements > 0 && [
       "Elements wrong there",
       percent((100 * first.mismatched) / first.elements),
       `${whole(first.mismatched)} of ${whole(first.elements)}`,
     ],
-    first.nonfinite_mismatched > 0 && ["Differ in NaN or Inf", whole(first.nonfinite_mismatched), "elements"],
-    first.max_abs_error != null && ["Largest finite error", errorSize(first.max_abs_error), toleranceText(first)],
-    [
+    first?.nonfinite_mismatched > 0 && ["Differ in NaN or Inf", whole(first.nonfinite_mismatched), "elements"],
+    ...largestErrorTiles(data),
+    diverging.length > 0 && [
       "Diverging nodes",
-      whole(data.nodes.filter((node) => node.status === "diverged").length),
-      showNodeButton(first.index, `first at node ${first.index}`),
+      whole(diverging.length),
+      showNodeButton(firstIndex, `first at node ${firstIndex}`),
     ],
-    coverage,
+    ["Nodes compared", whole(data.compared), `of ${counted(data.nodes.length, "node")}`],
   ]);
+}
+
+/** That of the first divergence, or else that of the node with the largest relative error. */
+function worstElementFact(data) {
+  const withOne = data.nodes.filter((node) => node.worst);
+  const found = data.first_divergence ?? greatestBy(withOne, (node) => relativeError(node) ?? 0);
+  if (!found?.worst) return null;
+  const { index, actual, expected } = found.worst;
+  const place = showNodeButton(found.index, `node ${found.index}`) || (found.tensor ?? found.name);
+  const values = `${shapeText(index)} is ${elementText(actual)}, expected ${elementText(expected)}`;
+  return ["Worst element", [`${values}, in `, place, ` (${toleranceText(found)})`]];
+}
+
+/** Where NaN is, or that there is none. A node's figures describe only one output, so they clear no node of several. */
+function nanFact(data, sides) {
+  const holds = (field) => (found) => found[field] > 0;
+  const sentences = ["expected_nan", "nan"].map((field, side) => {
+    const [nodes, output] = [data.nodes.filter(holds(field)), data.outputs.find(holds(field))];
+    const first = nodes.length > 0 && showNodeButton(nodes[0].index, `node ${nodes[0].index}`);
+    if (first) return [`${sides[side]}: in ${counted(nodes.length, "node")}, first in `, first, ". "];
+    return output && `${sides[side]}: in output ${output.name}. `;
+  });
+  if (sentences.some(Boolean)) return ["NaN", sentences];
+  const cleared = data.nodes.filter((node) => node.elements != null && !node.shapes && !node.shape.includes(", "));
+  if (!cleared.length) return null;
+  const rest = data.nodes.length - cleared.length;
+  const others = rest ? ` The page has no full count for ${counted(rest, "other node")}.` : "";
+  return ["NaN", `No NaN was found in ${counted(cleared.length, "compared node")}, on either side.${others}`];
+}
+
+function outputFact(output) {
+  const details = [
+    output.reason,
+    output.max_abs_error != null && `largest absolute error ${errorSize(output.max_abs_error)}`,
+    output.sqnr_db != null && `relative error ${quantity(10 ** (-output.sqnr_db / 20), 2)}`,
+    output.nonfinite_mismatched > 0 &&
+      (output.max_abs_error == null
+        ? `differs in ${whole(output.nonfinite_mismatched)} NaN or Inf`
+        : leftOutText(output.nonfinite_mismatched)),
+  ];
+  return [String(output.name), [statusBadge(output), " ", details.filter(Boolean).join(" · ")]];
+}
+
+/** Those that do not match come first. */
+function outputsBlock(data) {
+  const lines = data.outputs.toSorted((a, b) => (a.status === "match") - (b.status === "match")).map(outputFact);
+  const rest = lines.slice(OUTPUTS_SHOWN);
+  if (!lines.length) return null;
+  return html(
+    "div",
+    { id: "outputs", class: "ruled flush" },
+    block(
+      "The model's outputs",
+      facts(lines.slice(0, OUTPUTS_SHOWN)),
+      rest.length > 0 &&
+        html("details", {}, html("summary", { class: "link" }, counted(rest.length, "more output")), facts(rest)),
+    ),
+  );
 }
 
 function divergenceSummary(data) {
   const first = data.first_divergence;
   const sides = data.kind === "check" ? ["Reference", "Build"] : ["A", "B"];
-  const outputs = (data.outputs ?? [])
-    .toSorted((a, b) => (a.status === "match") - (b.status === "match"))
-    .slice(0, 4)
-    .map((output) => [
-      `Output ${output.name}`,
-      [statusBadge(output), ` largest error ${known(output.max_abs_error, errorSize)}`],
-    ]);
-  const onlyIn = (side, nodes) => {
-    const names = nodes?.slice(0, 5).map(nodeTitle).join(", ");
-    return (
-      nodes?.length > 0 && [
-        `Only in ${side}`,
-        `${counted(nodes.length, "node")}: ${names}${nodes.length > 5 ? ", …" : ""}`,
-      ]
-    );
-  };
-  const tone = { diverged: "bad", agrees: "good" }[data.outcome];
+  const tone = { diverged: "bad", agrees: !data.caveats.length && "good" }[data.outcome];
+  const explanation = first?.explanation && !data.verdict.includes(first.explanation) && first.explanation;
   return section(
     "summary",
     "Summary",
-    banner(tone, html("strong", {}, data.verdict), first && html("p", {}, first.explanation)),
+    banner(tone, html("strong", {}, data.verdict), explanation ? html("p", {}, explanation) : null),
     divergenceTiles(data),
+    outputsBlock(data),
     wideFacts([
+      worstElementFact(data),
+      nanFact(data, sides),
       [sides[0], data.expected],
       [sides[1], data.actual],
       ...data.differing_conditions.map(({ name, a, b }) => [`Differs: ${name}`, `${a} in A, ${b} in B`]),
       ["Reproducer", first?.reproducer],
-      ...outputs,
-      data.outputs?.length > outputs.length && [
-        "",
-        `and ${counted(data.outputs.length - outputs.length, "more output")}`,
-      ],
-      onlyIn("A", data.unmatched_a),
-      onlyIn("B", data.unmatched_b),
+      ...unpairedFacts(selection.items),
     ]),
     notes(data.notes),
   );
@@ -84,7 +137,7 @@ function errorFlowSection(data) {
     value,
     y: plotted ? { scale, title: "Relative error (log scale)" } : null,
     tone: (node) => statusOf(node).bar,
-    mark: firstNode && { node: firstNode, text: `first divergence, node ${firstNode.index}` },
+    mark: firstNode && { node: firstNode, text: `${firstText(data)}, node ${firstNode.index}` },
     describe: (node) => [
       nodeCaption(node),
       statusOf(node).text,
@@ -106,7 +159,8 @@ function errorFlowSection(data) {
       )
     : absent(
         errors.length
-          ? "Every compared tensor is identical, so there is no error to plot."
+          ? "Every compared tensor is identical, so there is no error to plot." +
+              (data.outcome === "diverged" ? " The summary says what differs all the same." : "")
           : "No values were compared, so there is no error to plot.",
       );
   return section(
@@ -124,15 +178,15 @@ function errorFlowSection(data) {
 function comparedNodesSection(data) {
   return tableSection({
     title: "Nodes",
-    items: data.nodes,
-    words: (node) => `${nodeWords(node)} ${statusOf(node).text}`,
+    items: selection.items,
+    words: (node) => [nodeWords(node), node.name_b, node.tensor, statusOf(node).text].join(" "),
     columns: [
-      ...nodeColumns(data.nodes),
-      { title: "Status", text: true, width: 96, value: (node) => statusOf(node).text, cell: statusBadge },
-      numberColumn("Max error", (node) => node.max_abs_error, errorSize, 70),
+      ...nodeColumns(selection.items),
+      vital({ title: "Status", text: true, width: 96, value: (node) => statusOf(node).text, cell: statusBadge }),
+      numberColumn("Max error", (node) => node.max_abs_error, marked(errorSize), 70),
       numberColumn("Relative", relativeError, (_, node) => relativeErrorText(node), 62),
-      spare(numberColumn("Cosine", (node) => node.cosine, cosineText, 64)),
-      numberColumn("Own error", (node) => node.own_max_abs_error, errorSize, 72),
+      spare(numberColumn("Cosine", (node) => node.cosine, marked(cosineText), 68)),
+      numberColumn("Own error", (node) => node.own_max_abs_error, ownErrorText, 72),
       numberColumn(
         "Time B÷A",
         (node) => node.time_ratio,
@@ -140,17 +194,22 @@ function comparedNodesSection(data) {
         72,
       ),
     ],
-    footer:
+    footer: [
+      data.nodes.some((node) => node.nonfinite_mismatched > 0) && leftOutNote(),
       data.nodes.some((node) => node.own_max_abs_error != null) &&
-      note("Own error is the largest error when the node is given the reference's inputs."),
+        note("Own error is the largest error when the node is given the reference's inputs."),
+    ],
   });
 }
 
 function buildPage(data) {
   const first = data.nodes.find((node) => node.index === data.first_divergence?.index);
   if (first && data.first_divergence.layer) first.main_layer = data.first_divergence.layer;
-  selection.offer(data.nodes, first ?? greatestBy(data.nodes, (node) => relativeError(node) ?? -1));
+  const onlyInA = new Set(data.unmatched_a?.map((node) => node.index));
+  for (const node of data.nodes) if (onlyInA.has(node.index)) node.onlyIn = "A";
+  const rows = [...data.nodes, ...unpairedRows("B", data.unmatched_b)];
+  selection.offer(rows, first ?? greatestBy(data.nodes, (node) => relativeError(node) ?? -1));
   linkNodes(data.nodes);
-  const views = data.nodes.length > 0 && [errorFlowSection(data), comparedNodesSection(data)];
+  const views = [data.nodes.length > 0 && errorFlowSection(data), rows.length > 0 && comparedNodesSection(data)];
   return { sections: [divergenceSummary(data), views], inspect: (node) => inspectComparedNode(node, data) };
 }

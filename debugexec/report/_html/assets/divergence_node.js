@@ -21,7 +21,11 @@ const STATUSES = {
   not_compared: { text: "not compared", meaning: "Not compared." },
 };
 
-const statusOf = (node) => STATUSES[node.status] ?? { text: node.status, bar: "plain" };
+function statusOf(node) {
+  if (node.onlyIn) return { text: onlyInText(node), meaning: "It has no counterpart, so it was not compared." };
+  return STATUSES[node.status] ?? { text: node.status.replaceAll("_", " "), bar: "plain" };
+}
+
 const statusBadge = (node) => badge(statusOf(node).text, statusOf(node).tone);
 
 /** The error's root mean square over the reference's. Infinity stands for a disagreement that has no size. */
@@ -44,6 +48,13 @@ const shapeText = (shape) => `[${shape.join(", ")}]`;
 const toleranceText = (errors) =>
   errors.rtol || errors.atol ? `rtol ${quantity(errors.rtol, 2)}, atol ${quantity(errors.atol, 2)}` : "exact equality";
 
+// An error's size is taken over the elements that are finite on both sides, so it can be 0 for a wrong tensor.
+const leftOutText = (count) => `leaves out ${whole(count)} NaN or Inf ${count === 1 ? "mismatch" : "mismatches"}`;
+const leftOutNote = () => note("† Over the finite elements only: it leaves out NaN or Inf mismatches.");
+const marked = (show) => (value, node) => show(value) + (node.nonfinite_mismatched > 0 ? "†" : "");
+// A node that only inherited its NaN has none when it is given the reference's inputs.
+const ownErrorText = (error, node) => (node.status === "diverged" ? marked(errorSize)(error, node) : errorSize(error));
+
 function errorBlocks(node) {
   if (node.shapes)
     return block(
@@ -56,21 +67,24 @@ function errorBlocks(node) {
   if (node.elements == null) return null;
   const against = (found, expected) => (found || expected ? `${whole(found)}, expected ${whole(expected)}` : "none");
   const worst = node.worst;
+  const finiteOnly = (value, show) => optional(value, () => marked(show)(value, node));
   return [
     block(
       "Error",
       facts([
         ["Beyond tolerance", `${whole(node.mismatched)} of ${counted(node.elements, "element")}`],
         ["Tolerance", toleranceText(node)],
-        ["Largest error", optional(node.max_abs_error, errorSize)],
-        ["Given the reference's inputs", optional(node.own_max_abs_error, errorSize)],
+        ["NaN or Inf mismatches", optional(node.nonfinite_mismatched || null, whole)],
+        ["Largest absolute error", finiteOnly(node.max_abs_error, errorSize)],
+        ["Given the reference's inputs", optional(node.own_max_abs_error, (error) => ownErrorText(error, node))],
         ["Relative error", relativeErrorText(node)],
-        ["SQNR", optional(node.sqnr_db, decibels)],
-        ["SQNR lost here", optional(node.sqnr_lost_db, decibels)],
-        ["Cosine", optional(node.cosine, cosineText)],
+        ["SQNR", finiteOnly(node.sqnr_db, decibels)],
+        ["SQNR lost here", finiteOnly(node.sqnr_lost_db, decibels)],
+        ["Cosine", finiteOnly(node.cosine, cosineText)],
         ["NaN", against(node.nan, node.expected_nan)],
         ["Inf", against(node.inf, node.expected_inf)],
       ]),
+      node.nonfinite_mismatched > 0 && leftOutNote(),
     ),
     worst &&
       block(
@@ -100,13 +114,18 @@ function counterpartBlock(node) {
   );
 }
 
+/** A divergence with a headline of its own blames no node: the cause may be before the one where it shows. */
+const firstText = (data) => (data.first_divergence.headline ? "first difference seen" : "first divergence");
+
 function inspectComparedNode(node, data) {
+  if (node.ownIndex != null) return inspectUnpaired(node);
   const first = node.index === data.first_divergence?.index;
   return [
-    inspectorHead(`Node ${node.index}${first ? " · first divergence" : ""}`, nodeTitle(node), node.name),
+    inspectorHead(`Node ${node.index}${first ? ` · ${firstText(data)}` : ""}`, nodeTitle(node), node.name),
     block(
       "Status",
       html("p", {}, statusBadge(node), " ", statusOf(node).meaning),
+      first && data.first_divergence.headline ? note(data.first_divergence.headline) : null,
       facts([
         ["Reason", node.reason],
         ["Tensor", node.tensor],
@@ -116,6 +135,6 @@ function inspectComparedNode(node, data) {
     errorBlocks(node),
     node.index_b != null && counterpartBlock(node),
     layersBlock(node),
-    neighbourBlocks(node),
+    neighbourBlocks(node, { readers: "No node of this report reads it." }),
   ];
 }

@@ -1,12 +1,17 @@
 // One operator's result, as both pages of `debugexec opperf` show it. Its times are in milliseconds.
 
 const fromMs = (milliseconds) => duration(1e3 * milliseconds);
-const operatorWords = (row) => [row.op, row.category, row.label].join(" ");
+const operatorWords = (row) => [row.index, row.op, row.category, row.label].join(" ");
 
-function operatorColumns() {
+function operatorColumns(rows) {
+  const [shortenName, shortenLabel] = ["op", "label"].map((field) => shortener(rows.map((row) => row[field] ?? "")));
+  const cell = (row) => [
+    fittedName(row.op, shortenName),
+    row.label ? fittedName(row.label, shortenLabel, { style: "second" }) : null,
+  ];
   return [
-    { ...numberColumn("#", (row) => row.index, String, 30), ascending: true },
-    { title: "Operator and inputs", text: true, value: (row) => row.op, cell: (row) => twoLines(row.op, row.label) },
+    indexColumn(),
+    vital({ title: "Operator and inputs", text: true, value: (row) => row.op, cell }),
     {
       title: "Category",
       text: true,
@@ -25,7 +30,7 @@ function operatorPercentile(result, name) {
   );
 }
 
-function operatorBlock(title, result) {
+function operatorBlock(title, result, peak) {
   if (!result) return block(title, note("It was not run."));
   if (result.error) return block(title, banner("bad", verbatim(result.error)));
   const both = result.avg_time_backward == null ? "" : ", both passes";
@@ -39,7 +44,7 @@ function operatorBlock(title, result) {
       ["Memory allocated", optional(result.memory_allocated_bytes, byteSize)],
       ["Speed", optional(result.gflops_per_s || null, (speed) => `${figure(speed)} GFLOP/s`)],
       ["Bandwidth", optional(result.gb_per_s, (speed) => `${figure(speed)} GB/s`)],
-      [`Of its ${result.bound} roof`, optional(result.percent_of_peak, percent)],
+      ...roofFacts(result, peak, percent),
       ["Kernels", optional(result.kernels, whole)],
     ]),
     result.forward && timeHistogram(result.forward, "Time of a forward call"),

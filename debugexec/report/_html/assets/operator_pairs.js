@@ -37,14 +37,16 @@ function operatorPairsSection(rows) {
     words: operatorWords,
     sortBy: "B ÷ A",
     columns: [
-      ...operatorColumns().slice(0, 2),
+      ...operatorColumns(rows).slice(0, 2),
       side("a"),
       side("b"),
-      numberColumn(
-        "B ÷ A",
-        (row) => row.ratio,
-        (ratio, row) => [ratioText(ratio), backward(row)],
-        84,
+      vital(
+        numberColumn(
+          "B ÷ A",
+          (row) => row.ratio,
+          (ratio, row) => [ratioText(ratio), backward(row)],
+          84,
+        ),
       ),
       ratioPlotColumn(rows, (row) => (row.ratio > 1 ? "warm" : "gain")),
     ],
@@ -60,6 +62,10 @@ function buildPage(data) {
   );
   return {
     sections: [operatorPairsSummary(data, rows), operatorPairsSection(rows)],
-    inspect: (row) => [operatorHead(row), operatorBlock("A", row.a), operatorBlock("B", row.b)],
+    inspect: (row) => [
+      operatorHead(row),
+      operatorBlock("A", row.a, data.a.conditions.peak),
+      operatorBlock("B", row.b, data.b.conditions.peak),
+    ],
   };
 }

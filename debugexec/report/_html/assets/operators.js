@@ -1,9 +1,12 @@
 // The page of one `debugexec opperf` run.
 
+/** Rows are ranked by their median, which one outlier does not move. */
+const rankingUs = (row) => row.forward?.p50_us ?? row.mean_us ?? 0;
+
 function operatorsSummary(data, rows) {
   const timed = rows.filter((row) => row.avg_time_forward != null);
   const failed = rows.filter((row) => row.error);
-  const slowest = greatestBy(timed, (row) => row.avg_time_forward);
+  const slowest = greatestBy(timed, rankingUs);
   const quickest = greatestBy(rows, (row) => row.gflops_per_s ?? 0);
   const alarms = [...data.above.slice(0, -1), failed.length > 0 && `${counted(failed.length, "input")} failed.`].filter(
     Boolean,
@@ -43,9 +46,9 @@ function operatorsTableSection(data, rows) {
     items: rows,
     words: (row) => `${operatorWords(row)} ${row.error ? "error" : ""}`,
     columns: [
-      ...operatorColumns(),
+      ...operatorColumns(rows),
       {
-        ...forward,
+        ...vital(forward),
         value: (row) => (row.error ? Infinity : forward.value(row)),
         cell: (row) => (row.error ? badge("error", "bad") : forward.cell(row)),
       },
@@ -75,14 +78,10 @@ function buildPage(data) {
     mean_us: optional(result.avg_time_forward, (time) => 1e3 * time),
     bytes: 1e6 * result.gb_per_s * result.avg_time_forward,
   }));
-  selection.offer(
-    rows,
-    greatestBy(rows, (row) => row.mean_us ?? 0),
-    "result",
-  );
+  selection.offer(rows, greatestBy(rows, rankingUs), "result");
   const roofline = rooflineSection(rows, data.conditions.peak, "No operator here has both a time and a FLOP count.");
   return {
     sections: [operatorsSummary(data, rows), rows.length > 0 && [operatorsTableSection(data, rows), roofline]],
-    inspect: (row) => [operatorHead(row), operatorBlock("Result", row)],
+    inspect: (row) => [operatorHead(row), operatorBlock("Result", row, data.conditions.peak)],
   };
 }

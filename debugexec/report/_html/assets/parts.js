@@ -22,7 +22,6 @@ const absent = (text) => html("p", { class: "absent" }, text);
 /** Lets a long name wrap between its parts. */
 const breakable = (text) => text.split(/(?<=[/_])/).map((part) => [part, html("wbr")]);
 const verbatim = (text) => html("div", { class: "verbatim" }, breakable(text));
-const clippedPath = (text) => html("span", { class: "clip-start", title: text }, html("bdi", { dir: "ltr" }, text));
 /** `tone` is "good", "bad" or nothing. */
 const badge = (text, tone) => html("span", { class: classes("badge", tone) }, text);
 const banner = (tone, ...children) => html("div", { class: classes("banner", tone) }, children);
@@ -69,11 +68,12 @@ function swatches(entries) {
   return html("div", { class: "legend" }, entries.map(swatch));
 }
 
-const nodeTitle = (node) => node.main_layer ?? node.layers?.[0] ?? node.name;
+const nodeTitle = (node) => node.main_layer ?? node.layers?.[0] ?? node.name ?? "";
 const operatorName = (node) =>
   node.op?.replace(/^aten\.|\.default$/g, "") ?? node.name.replace(/^(tvmgen_[^_]+_)?fused?_(nn_)?/, "");
 const nodeCaption = (node) => `${node.index}  ${nodeTitle(node)}`;
-const nodeWords = (node) => [node.index, node.name, node.kernel, node.shape, ...(node.layers ?? [])].join(" ");
+const nodeWords = (node) =>
+  [node.index, node.name, node.kernel, node.op, node.shape, ...(node.layers ?? [])].join(" ");
 
 function showNodeButton(index, text = `Show node ${index}`) {
   const node = selection.byIndex.get(index);
@@ -86,7 +86,7 @@ function nodeLinks(nodes, whenNone) {
     button(
       { class: "node-link link", onclick: () => selection.choose(node) },
       html("span", {}, node.index),
-      clippedPath(nodeTitle(node)),
+      fittedName(nodeTitle(node), selection.shortenTitle),
     );
   if (!nodes.length) return note(whenNone);
   return [nodes.slice(0, most).map(link), nodes.length > most && note(`and ${whole(nodes.length - most)} more`)];

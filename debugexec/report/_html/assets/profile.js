@@ -1,7 +1,11 @@
 // The page of `debugexec report`.
 
+/** The time that nodes are ranked by, which one outlier does not move. */
+const typicalUs = (node) => node.typical_us ?? 0;
+
 const describeTime = (node) => [
   nodeCaption(node),
+  node.failed && "failed",
   node.mean_us == null ? "not timed" : `${duration(node.mean_us)} · ${percent(node.share_percent)}`,
 ];
 
@@ -47,21 +51,30 @@ function nodesSection(data) {
       (_, node) => percentileText(node, name),
       62,
     );
+  const time = (us, node) => duration(us) + (ranOnce(node) ? "†" : "");
   return tableSection({
     title: "Nodes",
     items: data.nodes,
-    words: nodeWords,
-    sortBy: "Mean",
+    words: (node) => `${nodeWords(node)} ${node.failed ? "failed" : ""}`,
+    sortBy: "Typical",
     columns: [
       ...nodeColumns(data.nodes),
+      vital({
+        title: "Status",
+        text: true,
+        width: 56,
+        value: (node) => (node.failed ? "failed" : null),
+        cell: (node) => node.failed && badge("failed", "bad"),
+      }),
       numberColumn(
         "Share",
         (node) => node.share_percent,
         (share) => [percent(share), meter(share / topShare)],
         52,
       ),
-      numberColumn("Mean", (node) => node.mean_us, duration, 62),
-      percentile("p50"),
+      vital(numberColumn("Typical", (node) => node.typical_us, time, 62)),
+      numberColumn("Mean", (node) => node.mean_us, time, 62),
+      spare(percentile("p50")),
       spare(percentile("p90")),
       percentile("p99"),
       spare(
@@ -73,7 +86,11 @@ function nodesSection(data) {
         ),
       ),
     ],
-    footer: tooFewSamples(weak, data),
+    footer: [
+      data.total_us > 0 && note("Typical is the median, or the lower of two samples, so an outlier does not move it."),
+      tooFewSamples(weak, data),
+      data.nodes.some(ranOnce) && note(`† ${RAN_ONCE}`),
+    ],
   });
 }
 
@@ -111,11 +128,11 @@ function whyNoRoofline(data) {
 function memorySection(data) {
   const peak = data.memory_peak;
   const frame = (...children) => section("memory", "Memory", heading("Memory along the run"), children);
-  if (!peak.live_bytes) return frame(absent("This dump does not give the sizes of its tensors."));
+  if (!peak?.live_bytes) return frame(absent("This dump does not give the sizes of its tensors."));
   const [scale, unit] = byteUnit(peak.live_bytes);
   const chart = stripChart({
     name: "Memory along the run",
-    nodes: data.nodes,
+    nodes: data.nodes.filter((node) => !node.unfinished),
     value: (node) => node.live_bytes / scale,
     y: { scale: linearScale(0, peak.live_bytes / scale), title: `Live intermediates (${unit})` },
     tone: () => "plain",
@@ -134,7 +151,8 @@ function memorySection(data) {
 
 function buildPage(data) {
   const suspect = data.nodes.find((node) => node.index === (data.first_nan ?? data.first_nonfinite)?.index);
-  selection.offer(data.nodes, suspect ?? greatestBy(data.nodes, (node) => node.mean_us ?? 0));
+  data.slowest = data.total_us ? greatestBy(data.nodes, typicalUs) : null;
+  selection.offer(data.nodes, data.nodes.find((node) => node.failed) ?? suspect ?? data.slowest ?? data.nodes[0]);
   linkNodes(data.nodes);
   const tree = growTree(data.tree ?? kernelTree(data));
   const folded = data.folded_tree ? growTree(data.folded_tree) : tree;

@@ -3,6 +3,9 @@
 const percentileText = (node, name) =>
   duration(node[`${name}_us`]) + (node.unsupported_percentiles.includes(name) ? "*" : "");
 
+const RAN_ONCE = "A single sample: the call may change state, so it was not repeated.";
+const ranOnce = (node) => node.sample_kind === "single call";
+
 function tooFewSamples(names, data) {
   const needs = names.map((name) => `${name} needs ${data.samples_needed[name]}`).join(", ");
   return names.length > 0 && note(`* Too few samples (${needs}); raise number or repeat.`);
@@ -10,6 +13,10 @@ function tooFewSamples(names, data) {
 
 function timeBlock(node, data) {
   if (node.mean_us == null) return block("Time", note("This node was not timed."));
+  if (ranOnce(node)) {
+    const share = percent(node.share_percent);
+    return block("Time · single call", figures([["Time", duration(node.mean_us)], ["Share", share]]), note(RAN_ONCE));
+  }
   const singly = node.sample_kind === "calls";
   return block(
     `Time · ${counted(node.samples, singly ? "call" : "repeat mean")}`,
@@ -26,7 +33,7 @@ function timeBlock(node, data) {
   );
 }
 
-function workBlock(node) {
+function workBlock(node, peak) {
   return block(
     "Work",
     facts([
@@ -34,7 +41,7 @@ function workBlock(node) {
       ["Bytes touched", optional(node.bytes, byteSize)],
       ["Speed", optional(node.gflops_per_s, (speed) => `${figure(speed)} GFLOP/s`)],
       ["Bandwidth", optional(node.gb_per_s, (speed) => `${figure(speed)} GB/s`)],
-      [`Of its ${node.bound} roof`, optional(node.percent_of_peak, (share) => `${whole(share)}%`)],
+      ...roofFacts(node, peak, (share) => `${whole(share)}%`),
       ["Live intermediates", byteSize(node.live_bytes)],
       ["Timed on", node.device],
     ]),
@@ -91,16 +98,47 @@ function tirBlock(node, data) {
   return element;
 }
 
+/** A node that failed has the range of each argument's values too, as the cause is often among them. */
+function argumentsBlock(node) {
+  const range = (stats) =>
+    [
+      stats.min != null && `${quantity(stats.min)} to ${quantity(stats.max)}`,
+      stats.nan > 0 && `${whole(stats.nan)} NaN`,
+      stats.inf > 0 && `${whole(stats.inf)} Inf`,
+    ].filter(Boolean);
+  const line = ([source, type], position) => {
+    const stats = node.argument_stats?.[position];
+    return [source, [type, ...(stats ? range(stats) : [])].filter(Boolean).join(", ")];
+  };
+  return block("Arguments", node.reads.length ? facts(node.reads.map(line)) : note("None recorded."));
+}
+
+function profiledNeighbours(node, data) {
+  const unknown = node.unfinished && !node.reads.length;
+  return neighbourBlocks(node, {
+    sources: unknown ? "Not known: this dump does not have the arguments of the node that failed." : undefined,
+    readers:
+      data.complete || data.total_us
+        ? "None: no other node reads it."
+        : "Not known: the run stopped before any was recorded.",
+  });
+}
+
 function inspectProfiledNode(node, data) {
-  const why = !selection.chosen && data.total_us && !data.alarms.length ? " · the slowest" : "";
-  return [
-    inspectorHead(`Node ${node.index}${why}`, nodeTitle(node), node.name),
+  const why = node.failed ? " · failed" : node === data.slowest ? " · the slowest" : "";
+  const measured = !node.unfinished && [
     timeBlock(node, data),
     node.outputs.map((output, position) => outputBlock(node, output, position)),
-    workBlock(node),
+    workBlock(node, data.conditions.peak),
+  ];
+  return [
+    inspectorHead(`Node ${node.index}${why}`, nodeTitle(node), node.name),
+    node.failed && block("Failure", html("p", {}, data.failure.message)),
+    node.failed && argumentsBlock(node),
+    measured,
     layersBlock(node),
-    block("Arguments", node.reads.length ? facts(node.reads) : note("None recorded.")),
-    neighbourBlocks(node),
+    !node.failed && argumentsBlock(node),
+    profiledNeighbours(node, data),
     tirBlock(node, data),
   ];
 }

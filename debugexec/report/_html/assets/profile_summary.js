@@ -1,8 +1,10 @@
 // A profile's first screen: what went wrong, where the time goes, and what to do.
 
+const finishedCount = (data) => data.nodes.filter((node) => !node.unfinished).length;
+
 function alarmBanner(data) {
   const indices = new Set([data.failure, data.first_nonfinite, data.first_nan].map((found) => found?.index));
-  const lines = data.alarms.map((alarm) => html("p", {}, alarm));
+  const lines = [...data.alarms, ...data.caveats].map((alarm) => html("p", {}, alarm));
   return (
     lines.length > 0 &&
     banner(
@@ -15,7 +17,8 @@ function alarmBanner(data) {
 
 function profileTiles(data) {
   const timed = data.nodes.filter((node) => node.mean_us != null).length;
-  const count = (timed < data.nodes.length ? `${whole(timed)} timed of ` : "") + counted(data.nodes.length, "node");
+  const ran = finishedCount(data);
+  const count = (timed < ran ? `${whole(timed)} timed of ` : "") + counted(ran, "node");
   const { end_to_end_us: wholeUs, gap_us: gap, memory_peak: peak } = data;
   return tiles([
     [
@@ -34,6 +37,13 @@ function profileTiles(data) {
       byteSize(peak.live_bytes),
       showNodeButton(peak.index, `at node ${peak.index}`),
     ],
+    data.nonfinite_examined &&
+      ran > 0 &&
+      !data.first_nan && [
+        data.first_nonfinite ? "NaN" : "NaN or Inf",
+        "None",
+        `No NaN was found in the ${counted(ran, "node")}${data.complete ? "" : " that ran"}`,
+      ],
   ]);
 }
 
@@ -43,12 +53,14 @@ function hottestBlock(data, tree) {
   const ranked = groups(tree)
     .map((cell) => ({ cell, us: sum(cell.own.map((node) => node.mean_us ?? 0)) }))
     .filter(({ us }) => us > 0)
-    .sort((a, b) => b.us - a.us)
+    .sort((a, b) => sum(b.cell.own.map(typicalUs)) - sum(a.cell.own.map(typicalUs)))
     .slice(0, 6);
+  const shorten = shortener(ranked.map(({ cell }) => cellPath(cell)));
+  const operator = (cell) => (cell.own.length === 1 && cell.own[0].op ? ` · ${operatorName(cell.own[0])}` : "");
   const entry = ({ cell, us }) =>
     button(
-      { class: "ranked", onclick: () => selection.choose(greatestBy(cell.own, (node) => node.mean_us ?? 0)) },
-      clippedPath(cellPath(cell) + (cell.own.length === 1 && cell.own[0].op ? ` · ${operatorName(cell.own[0])}` : "")),
+      { class: "ranked", onclick: () => selection.choose(greatestBy(cell.own, typicalUs)) },
+      fittedName(cellPath(cell), shorten, { suffix: operator(cell) }),
       html("span", { class: "muted" }, duration(us)),
       html("span", {}, percent((100 * us) / data.total_us)),
       meter(us / data.total_us),
@@ -66,8 +78,10 @@ function adviceBlock(data) {
       html("p", { class: "muted" }, advice.action),
     );
   const none = absent(
-    "None. Nothing in this run points to a known cause of slowness." +
-      (data.kernels.length ? "" : " Schedules were not examined: that takes a model built by debugexec."),
+    data.nodes.some((node) => node.samples > 1)
+      ? "None. Nothing in this run points to a known cause of slowness." +
+          (data.kernels.length ? "" : " Schedules were not examined: that takes a model built by debugexec.")
+      : "None, as one sample of each node is too few to advise on. Raise number or repeat.",
   );
   return block("Advice", data.advice.length ? data.advice.map(entry) : none);
 }

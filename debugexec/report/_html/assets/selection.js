@@ -4,6 +4,8 @@ const selection = {
   current: null,
   /** False while `current` is only the page's own suggestion. */
   chosen: false,
+  /** The index that the fragment asks for, where no item has it. */
+  missing: null,
   watchers: [],
 
   /** Each item has a unique `index`. Call it before any view is made. */
@@ -11,13 +13,15 @@ const selection = {
     Object.assign(this, { items, suggestion, noun });
     this.byIndex = new Map(items.map((item) => [item.index, item]));
     this.positions = new Map(items.map((item, position) => [item, position]));
+    this.shortenTitle = shortener(items.map(nodeTitle));
     this.readFragment();
     addEventListener("hashchange", () => this.readFragment());
   },
 
   readFragment() {
-    const index = new RegExp(`^#${this.noun}=(\\d+)$`).exec(location.hash)?.[1];
-    this.announce(this.byIndex.get(Number(index)));
+    const index = new RegExp(`^#${this.noun}=([AB]?\\d+)$`).exec(location.hash)?.[1];
+    const item = this.byIndex.get(Number(index)) ?? this.byIndex.get(index);
+    this.announce(item, item ? null : index);
   },
 
   /** Null clears the selection. A `passing` choice, as by an arrow key, adds nothing to the history. */
@@ -33,9 +37,10 @@ const selection = {
     this.announce(item);
   },
 
-  announce(item) {
+  announce(item, missing = null) {
     this.chosen = Boolean(item);
-    this.current = item ?? this.suggestion ?? null;
+    this.missing = missing;
+    this.current = item ?? (missing == null ? this.suggestion : null) ?? null;
     for (const watcher of this.watchers) watcher();
   },
 

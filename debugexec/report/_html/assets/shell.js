@@ -34,17 +34,13 @@ function startNavigation(sections) {
   setChildren(document.querySelector("nav"), sections.length > 1 && sections.map(entry));
 }
 
-function startInspector(inspect) {
-  const panel = document.getElementById("inspector");
+/** Says so when the address links to a node that the page does not have. */
+function startBrokenLinkNotice() {
+  const notice = html("p", { class: "banner bad", role: "alert" });
   const show = () => {
-    const hadFocus = panel.contains(document.activeElement);
-    document.body.classList.toggle("chosen", selection.chosen);
-    panel.hidden = !selection.current;
-    setChildren(panel, selection.current && inspect(selection.current));
-    if (hadFocus) {
-      panel.scrollTop = 0;
-      panel.focus({ preventScroll: true });
-    }
+    notice.textContent = `This page has no ${selection.noun} ${selection.missing}.`;
+    if (selection.missing == null) notice.remove();
+    else document.querySelector("main").prepend(notice);
   };
   selection.watch(show);
   show();
@@ -53,7 +49,7 @@ function startInspector(inspect) {
 function startShortcuts() {
   addEventListener("keydown", (event) => {
     const search = document.querySelector("input[type=search]");
-    if (event.target === search) return;
+    if (event.target === search && (search.value || event.key !== "Escape")) return;
     if (event.key === "Escape") selection.choose(null);
     if (event.key === "/" && search) {
       event.preventDefault();
@@ -73,6 +69,7 @@ async function start() {
     setChildren(document.querySelector("main"), sections);
     startNavigation(sections);
     startThemeSwitch();
+    startBrokenLinkNotice();
     startInspector(page.inspect);
     startShortcuts();
   } catch (error) {

@@ -79,7 +79,7 @@ function stripChart({
     return {
       frame,
       pick: (pointerX) => tallest[Math.floor((pointerX - left) / pitch)],
-      cursor: (node) => [span?.() && shade(span()), outline(node)],
+      cursor: (node) => [span?.() && shade(span()), nodes.includes(node) && outline(node)],
     };
   }
 

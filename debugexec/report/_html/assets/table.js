@@ -2,31 +2,39 @@
 
 const ROW_HEIGHT = 44;
 
-const twoLines = (first, second) => [
-  clippedPath(first),
-  Boolean(second) && html("span", { class: "clip second", title: second }, second),
-];
-
 /** A column of numbers. `value(item)` may be null, and such rows sort last. */
 function numberColumn(title, value, show, width = 68) {
   return { title, width, value, cell: (item) => known(value(item), (found) => show(found, item)) };
 }
 
+const spare = (column) => ({ ...column, spare: true });
+const vital = (column) => ({ ...column, vital: true });
+
+function indexColumn() {
+  const index = numberColumn("#", (item) => selection.positions.get(item), (_, item) => String(item.index), 36);
+  return vital({ ...index, ascending: true });
+}
+
 function nodeColumns(nodes) {
-  const secondLine = (node) => [node.name !== nodeTitle(node) && node.name, node.shape].filter(Boolean).join(" · ");
+  const shortenName = shortener(nodes.map((node) => node.name));
+  const secondLine = (node) => {
+    const [first, ...rest] = [node.name !== nodeTitle(node) && node.name, node.shape].filter(Boolean);
+    const suffix = rest.map((text) => ` · ${text}`).join("");
+    return first && fittedName(first, first === node.name ? shortenName : () => [], { suffix, style: "second" });
+  };
   return [
-    { ...numberColumn("#", (node) => node.index, String, 34), ascending: true },
-    {
+    indexColumn(),
+    vital({
       title: nodes.some((node) => node.layers?.length) ? "Layer and node" : "Node",
       text: true,
       value: nodeTitle,
-      cell: (node) => twoLines(nodeTitle(node), secondLine(node)),
-    },
+      cell: (node) => [fittedName(nodeTitle(node), selection.shortenTitle), secondLine(node)],
+    }),
   ];
 }
 
-const spare = (column) => ({ ...column, spare: true });
-const cellClass = (column) => classes(column.centred ? "centred" : !column.text && "right", column.spare && "spare");
+const cellClass = (column) =>
+  classes(column.centred ? "centred" : !column.text && "right", column.spare && "spare", !column.vital && "minor");
 const trackList = (columns) =>
   columns.map((column) => (column.width ? `${column.width}px` : "minmax(0, 1fr)")).join(" ");
 
@@ -39,23 +47,39 @@ function sortedBy(items, column, ascending) {
     .map(([, item]) => item);
 }
 
+/** Puts `query` in the table's search, and goes there. */
+function searchTable(query) {
+  const search = document.querySelector("#table input");
+  search.value = query;
+  search.dispatchEvent(new Event("input"));
+  document.getElementById("table").scrollIntoView();
+  search.focus({ preventScroll: true });
+}
+
 /**
- * A column is {title, value, cell, width, text, centred, spare, ascending}; one with no width takes the room left.
+ * A column is {title, value, cell, width, text, centred, spare, vital, ascending}; one with no width takes the room
+ * left. A narrow table hides the `spare` columns, and the narrowest shows only the `vital` ones.
  * `words(item)` is what a search looks in, and `sortBy` is the title of the column to start by.
  */
 function tableSection({ title, items, columns: offered, words, sortBy, noun = "node", footer }) {
   const columns = offered.filter((column) => column && items.some((item) => column.value(item) != null));
   const essential = columns.filter((column) => !column.spare);
-  const haystacks = new Map(items.map((item) => [item, words(item).toLowerCase()]));
+  const find = searchOver(items, words, noun);
   const rowElements = new Map();
+  let found = new Set(items);
   let sorted, shown, sortColumn, ascending;
+  /** The chosen item, where it is shown although the search does not find it. */
+  let guest = null;
 
   const search = html("input", {
     type: "search",
     placeholder: "Search (press /)",
     "aria-label": `Search the ${noun}s`,
-    oninput: filter,
-    onkeydown: (event) => event.key === "Enter" && shown.length > 0 && selection.choose(shown[0]),
+    oninput() {
+      [found, guest] = [find(search.value), null];
+      listFromTop();
+    },
+    onkeydown: (event) => event.key === "Enter" && found.size > 0 && selection.choose(bestFound()),
   });
   const count = html("span", { class: "note count", role: "status" });
   const headers = columns.map((column) =>
@@ -76,6 +100,7 @@ function tableSection({ title, items, columns: offered, words, sortBy, noun = "n
       style: {
         "--columns": trackList(columns),
         "--narrow-columns": trackList(essential),
+        "--narrowest-columns": trackList(columns.filter((column) => column.vital)),
         "--least-width": `${sum(essential.map((column) => (column.width ?? 150) + 10)) + 14}px`,
       },
       onscroll: draw,
@@ -91,17 +116,30 @@ function tableSection({ title, items, columns: offered, words, sortBy, noun = "n
     for (const header of headers) header.removeAttribute("aria-sort");
     headers[columns.indexOf(column)].setAttribute("aria-sort", ascending ? "ascending" : "descending");
     sorted = sortedBy(items, column, ascending);
-    filter();
+    listFromTop();
   }
 
-  function filter() {
-    const terms = search.value.toLowerCase().split(/\s+/);
-    shown = sorted.filter((item) => terms.every((term) => haystacks.get(item).includes(term)));
-    count.textContent = (shown.length < items.length ? `${whole(shown.length)} of ` : "") + counted(items.length, noun);
+  /** The row whose number or whole name was typed, or else the first. */
+  function bestFound() {
+    const typed = search.value.trim();
+    const rows = shown.filter((item) => item !== guest);
+    return rows.find((item) => [String(item.index), item.name, nodeTitle(item)].includes(typed)) ?? rows[0];
+  }
+
+  function list() {
+    shown = sorted.filter((item) => found.has(item) || item === guest);
+    count.textContent =
+      (found.size < items.length ? `${whole(found.size)} of ` : "") +
+      counted(items.length, noun) +
+      (guest ? ", and the selected one" : "");
     grid.setAttribute("aria-rowcount", shown.length + 1);
     rows.style.height = `${shown.length * ROW_HEIGHT}px`;
-    grid.scrollTop = 0;
     rowElements.clear();
+  }
+
+  function listFromTop() {
+    list();
+    grid.scrollTop = 0;
     draw();
   }
 
@@ -134,6 +172,11 @@ function tableSection({ title, items, columns: offered, words, sortBy, noun = "n
   }
 
   function reveal() {
+    const hidden = selection.chosen && !found.has(selection.current) ? selection.current : null;
+    if (hidden !== guest) {
+      guest = hidden;
+      list();
+    }
     const top = shown.indexOf(selection.current) * ROW_HEIGHT;
     const room = grid.clientHeight - headers[0].parentElement.offsetHeight;
     const nearest = clamp(grid.scrollTop, top + ROW_HEIGHT - room, top);
