@@ -145,7 +145,7 @@ class Search:
             op=culprit.op if culprit else None,
             cause=fault.cause,
             reproducer=reproducer or None,
-            headline=node and self._headline_without_blame(node, layers, culprit),
+            headline=self._headline_without_blame(node, layers, culprit) if node else None,
         )
 
     def _headline_without_blame(self, node: Node, layers: tuple[str, ...], culprit: Operation | None) -> str | None:
