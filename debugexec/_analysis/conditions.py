@@ -32,6 +32,8 @@ class _Condition(NamedTuple):
     show: Callable[[str], str] = str
     part_of: str | None = None
     """The wider condition that a refusal to pool names in its place."""
+    may_be_unknown: bool = False
+    """Whether a side that does not record it is taken to agree."""
 
 
 def target_text(target: str) -> str:
@@ -70,6 +72,7 @@ _CONDITIONS = (
     _Condition(
         "model", Use.POOL | Use.DIFF, lambda dump: (digest := dump.conditions.model_sha256) and f"hash {digest[:12]}"
     ),
+    _Condition("library", Use.POOL, lambda dump: contents(dump).run.library_sha256, may_be_unknown=True),
     _Condition("timing", Use.POOL | Use.DIFF, _timing),
     _Condition("tvm_version", Use.OPPERF),
     _Condition("target", Use.ALL, show=target_text),
@@ -119,7 +122,9 @@ def _values(use: Use, a: Side, b: Side) -> Iterator[tuple[str, object, object]]:
         yield from ((f"input {name}", inputs_a.get(name), inputs_b.get(name)) for name in inputs_a | inputs_b)
     for each in _CONDITIONS:
         if use in each.bears_on:
-            yield each.part_of if use is Use.POOL and each.part_of else each.name, _read(each, a), _read(each, b)
+            left, right = _read(each, a), _read(each, b)
+            if not (each.may_be_unknown and None in (left, right)):
+                yield each.part_of if use is Use.POOL and each.part_of else each.name, left, right
 
 
 def _read(condition: _Condition, side: Side) -> object:

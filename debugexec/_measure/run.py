@@ -19,7 +19,8 @@ def start(program: Program, root: Path, selection: Selection, provenance: Proven
     """Begins a dump under `root`. A model with unset inputs is refused before anything is written."""
     program.inputs.arguments()
     with connection.reporting_loss():
-        writer = RunWriter(root, Run(conditions.gather(program, provenance, selection.tensors)))
+        gathered = conditions.gather(program, provenance, selection.tensors)
+    writer = RunWriter(root, Run(gathered, library_sha256=provenance.library_sha256))
     progress.note_run(writer.folder)
     return writer
 

@@ -147,6 +147,13 @@ def load_executable(executable: bytes, lookup: Callable[[str], Function] = globa
             return lookup(f"runtime.module.loadfile_{EXECUTABLE_KIND}")(str(path))
 
 
+def llvm_source(module: Module) -> str:
+    """Empty for any other kind of module."""
+    if module_kind(module) != "llvm":
+        return ""
+    return str(module.get_source() if _IS_CLASSIC else module.inspect_source())
+
+
 def module_kind(module: Module) -> str:
     return str(module.type_key if _IS_CLASSIC else module.kind)
 

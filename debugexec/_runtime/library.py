@@ -1,7 +1,9 @@
 """Whatever the user passed as `lib`, as a module on this machine or on a remote device."""
 
 import contextlib
+import hashlib
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -49,6 +51,17 @@ def export(lib: compat.Library, folder: Path) -> Path:
         f"This module cannot be exported for another process or device ({reason}). "
         "If it was loaded from a file, pass that file's path."
     )
+
+
+def code_sha256(lib: compat.Library) -> str | None:
+    """A hash of the kernels of a library in memory. None for one that was loaded from a file, which shows no code."""
+    module = lib if compat.is_module(lib) else getattr(lib, "mod", None) or getattr(lib, "module", None)
+    pending, code = [module] if compat.is_module(module) else [], ""
+    while pending and compat.module_kind(module := pending.pop()) != "rpc":
+        pending += compat.imports_of(module)
+        code += compat.llvm_source(module)
+    # TVM puts the addresses of its own objects into some names.
+    return hashlib.sha256(re.sub(r"0x[0-9a-f]{8,}", "", code).encode()).hexdigest() if code else None
 
 
 def _not_a_library(lib: compat.Library) -> InputError:

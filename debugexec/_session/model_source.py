@@ -133,11 +133,18 @@ class ModelSource:
         # A library needs its graph, unless that only describes it.
         file = self.path or (self.lib_path if info or self.graph is None else None)
         if file is None:
-            return Provenance()
+            return Provenance(library_sha256=None if info else self._library_sha256())
         companions = {"lib": self.lib_path if self.is_graph_file else None, "params": self.params}
         verified = info.library_sha256 if info and self.graph is None else None
         options = {name: str(path.absolute()) for name, path in companions.items() if path}
-        return Provenance(str(file.absolute()), verified or file_sha256(file), options)
+        digest = verified or file_sha256(file)
+        library = self._library_sha256() if self.is_graph_file else digest
+        return Provenance(str(file.absolute()), digest, options, library_sha256=None if info else library)
+
+    def _library_sha256(self) -> str | None:
+        from debugexec._runtime.library import code_sha256
+
+        return file_sha256(self.lib_path) if self.lib_path else code_sha256(self.lib)
 
 
 def _refuse_virtual_machine(value: object) -> None:

@@ -91,6 +91,8 @@ class Run:
     """For each input that is not a tensor."""
     weight_checksums: dict[str, int] = field(default_factory=dict)
     """For the weights that kernels read, where that costs no transfer."""
+    library_sha256: str | None = None
+    """Of the library's file, or else of its kernels' code; None where a description tells builds apart, or nothing."""
 
 
 @dataclass(frozen=True)
@@ -102,3 +104,4 @@ class Provenance:
     load_options: dict[str, Any] | None = None
     remote: str | None = None
     generated_inputs: tuple[str, ...] = ()
+    library_sha256: str | None = None

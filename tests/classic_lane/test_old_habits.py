@@ -38,6 +38,11 @@ def test_create_leaves_an_earlier_runs_files_and_a_strangers(tmp_path):
         assert {path: path.read_bytes() for path in (root / FOLDER).iterdir()} == before
 
 
+def test_an_export_may_replace_the_graph_that_create_wrote(tmp_path):
+    dump = create(debug_executor, tmp_path).profile(data=values(2, 4), **QUICK).dump
+    assert len(list(debugexec.export_classic(dump, tmp_path).iterdir())) == 3
+
+
 def test_errors_are_tvm_errors_too(tmp_path):
     module = create(debug_executor, tmp_path)
     module.set_input(data=values(2, 4))

@@ -16,9 +16,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from debugexec._base import dtypes, listing, reraised_as, warn
+from debugexec._base import dtypes, listing, replace_file, reraised_as, warn
 from debugexec._dump import folder as files
 from debugexec._dump.classic import naming, params
+from debugexec._dump.classic.graph import ClassicGraph
 from debugexec._dump.classic.naming import GRAPH, TENSORS, TRACE
 from debugexec._dump.classic.run import ClassicRun, ClassicTensor, classic_type
 from debugexec._dump.dump import contents
@@ -26,6 +27,7 @@ from debugexec._dump.reader import DumpSource, as_dump
 from debugexec.errors import DumpError
 
 _MARK = int.from_bytes(b"debugexe", "little")
+_LONE = "written_by_debugexec_before_a_run"
 _COPY_BYTES = 1 << 20
 
 
@@ -93,6 +95,28 @@ def remove(folder: Path, export: str) -> None:
             folder.rmdir()
 
 
+def write_lone_graph(graph: ClassicGraph, folder: Path) -> None:
+    """Writes the graph file alone, as TVM does before a run. The files of an earlier run stay as they are."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with _locked(folder):
+        if _holds_lone_graph(folder) or not any(folder.iterdir()):
+            replace_file(folder / GRAPH, json.dumps({_LONE: True, **naming.dumped_graph(graph)}).encode())
+
+
+def remove_lone_graph(folder: Path) -> None:
+    with contextlib.suppress(OSError), _locked(folder):
+        if _holds_lone_graph(folder):
+            (folder / GRAPH).unlink()
+            folder.rmdir()
+
+
+def _holds_lone_graph(folder: Path) -> bool:
+    mark = json.dumps({_LONE: True})[:-1].encode()
+    with contextlib.suppress(DumpError, OSError), files.file_inside(folder, GRAPH).open("rb") as file:
+        return file.read(len(mark)) == mark
+    return False
+
+
 def _new_file(path: Path) -> BinaryIO:
     path.unlink(missing_ok=True)  # left by a writer that was killed
     return path.open("xb")
@@ -123,6 +147,8 @@ def _inspect(folder: Path) -> tuple[str | None, list[str]]:
         ours.add(TRACE)
         if hashlib.sha256(files.read_bytes(folder, GRAPH)).hexdigest() == about["graph_sha256"]:
             ours.add(GRAPH)
+    if _holds_lone_graph(folder):
+        ours.add(GRAPH)
     with contextlib.suppress(DumpError), files.file_inside(folder, TENSORS).open("rb") as file:
         if file.read(16) == params.list_header([], _MARK)[:16]:
             ours.add(TENSORS)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from debugexec._base import Array, reraised_as, warn
+from debugexec._base.linker import require_linker
 from debugexec._dump import values
 from debugexec._dump.dump import Dump, contents
 from debugexec._measure import input_forms
@@ -17,6 +18,7 @@ from debugexec._measure.capture import Announcer
 from debugexec._process import progress
 from debugexec._runtime import compat, tensors
 from debugexec._runtime.inputs import Inputs
+from debugexec._runtime.library import as_file
 from debugexec._runtime.program import Call, Program, StopWalk
 from debugexec._runtime.relax import vm_layout
 from debugexec._types import Node
@@ -178,9 +180,16 @@ def _owner(module: compat.Module, kernel: str) -> compat.Module | None:
 
 def _write_library(owner: compat.Module, path: Path | None, folder: Path, on_cpu: bool) -> str:
     """The file's name. Kernels that were compiled in this process are linked without the model's weights."""
-    name = f"kernel{path.suffix if path else '.so'}"
     if path is None and compat.module_kind(owner) == "library":
         raise InputError("TVM cannot save a library that it has loaded. Pass model=(graph, path of the library).")
+    if path is None:
+        require_linker("Writing the kernel's library", "Or extract from a saved .so, with --model.")
+    with as_file(path) if path else contextlib.nullcontext() as loadable:
+        return _write_loadable(owner, loadable, folder, on_cpu)
+
+
+def _write_loadable(owner: compat.Module, path: Path | None, folder: Path, on_cpu: bool) -> str:
+    name = f"kernel{path.suffix if path else '.so'}"
     with reraised_as(
         InputError,
         "Cannot write the kernel's library: ",
