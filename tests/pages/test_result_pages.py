@@ -29,7 +29,8 @@ def test_diff_marks_the_first_divergence(show, cnn_file, cnn_dump, tmp_path):
     first = found["first_divergence"]
     assert "/layer.1/conv/Conv" in first["layers"]
     expect(tab.locator(".banner strong")).to_have_text(found["verdict"])
-    expect(tab.locator("#dataflow .chart")).to_contain_text(f"first divergence, node {first['index']}")
+    mark = "first difference seen" if first["headline"] else "first divergence"
+    expect(tab.locator("#dataflow .chart")).to_contain_text(f"{mark}, node {first['index']}")
     expect(tab.locator("[aria-selected=true]")).to_have_id(f"row-{first['index']}")
     assert pages.terms(tab, "#inspector")["Beyond tolerance"].startswith(f"{first['mismatched']:,} of")
     for row, node in zip(pages.table(tab), found["nodes"], strict=True):
