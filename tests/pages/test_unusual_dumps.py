@@ -43,7 +43,7 @@ def test_names_stay_text(show, tmp_path):
     pages.resize(tab, 1800, 900)  # wide enough for whole names
     for index, name in enumerate(NAMES):
         tab.locator(f"#row-{index}").click()
-        for place in ("#inspector h2", "#inspector pre", f"#row-{index} bdi"):
+        for place in ("#inspector h2", "#inspector pre", f"#row-{index} bdi >> nth=0"):
             assert tab.locator(place).text_content() == name
     tab.locator(".flow").scroll_into_view_if_needed()
     pages.settle(tab)
