@@ -36,7 +36,8 @@ def rebuilt(dump, **changes):
 
 def test_names_stay_text(show, tmp_path):
     nodes = [{"name": name, "kernel": name, "layers": (name,), "ops": (name,)} for name in NAMES]
-    dump = debugexec.open_dump(write_dump(tmp_path / "dumps", nodes, model="<b>é.onnx", processor=NAMES[0]))
+    conditions = {"model": "<b>é.onnx", "device": "cpu:0", "processor": NAMES[0]}
+    dump = debugexec.open_dump(write_dump(tmp_path / "dumps", nodes, **conditions))
     text = rebuilt(dump, kernels={name: KernelInfo(tir=name) for name in NAMES})
     assert text.isascii()
     tab = show(text)
