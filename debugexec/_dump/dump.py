@@ -12,6 +12,14 @@ from debugexec._base import Array, counted, listing, suggestion
 from debugexec._types import Conditions, KernelInfo, Node, NodeTiming, Run, Samples, Span, TensorInfo, Timing
 from debugexec.errors import DumpError, InputError
 
+# Named here too, so that an ordinary report need not import what reads a live run.
+_LIVE_FILES = ("live.json", "live-calls.npy")
+
+
+def is_live(folder: Path) -> bool:
+    """Whether it is a live run or one of its routes. A captured call is an ordinary run."""
+    return any((folder / name).exists() for name in _LIVE_FILES)
+
 
 def find_node(nodes: Sequence[Node], key: int | str) -> Node:
     """By index, by name, or by one of its layers. A name that fits several is refused."""
@@ -107,6 +115,8 @@ class Dump:
 
     def tensor(self, node: int | str, output: int = 0) -> Array:
         found = self.node(node)
+        if self.conditions.tensors == "none" and is_live(self.path):
+            raise DumpError("A live run has values only in its captured calls. Use open_dump(path, call=...).")
         check_output(found, output)
         if found.outputs[output].file is None:
             raise DumpError(

@@ -1,8 +1,9 @@
 """Choosing a route or a captured call of a live run, as a user names it."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
-from debugexec._base import checked_number, counted
+from debugexec._base import counted
 from debugexec._dump import folder as files
 from debugexec._dump import live
 from debugexec._dump.live import LiveRun
@@ -27,14 +28,14 @@ def open_run(folder: Path) -> tuple[LiveRun, str | None]:
 
 def route_name(entry: Entry, number: int) -> str:
     """Routes count from 1, the one with the most time."""
-    return f"{entry.name}:{number}"
+    return f"{entry.name}/{number}"
 
 
 def choose_route(run: LiveRun, name: str | None) -> tuple[Entry, Route | None]:
-    """By an entry's name, or as `decode:2`. There is no route where no call of the entry was recorded."""
+    """By an entry's name, or as `decode/2`. There is no route where no call of the entry was recorded."""
     if not isinstance(name, str | None):
         raise InputError(f"entry must be a function's name, not {type(name).__name__}.")
-    function, _, digits = (name or "").rpartition(":")
+    function, _, digits = (name or "").rpartition("/")
     names = {entry.name for entry in run.index.entries}
     if name in names or function not in names:
         entry = run.entry(name)
@@ -50,7 +51,7 @@ def describe_call(entry: str, call: int) -> str:
     return f"call {call} of {entry!r}"
 
 
-def describe_captures(captures: tuple[Capture, ...] | list[Capture]) -> str:
+def describe_captures(captures: Sequence[Capture]) -> str:
     shown = ", ".join(describe_call(each.entry, each.call) for each in captures[:_LISTED_CAPTURES])
     rest = len(captures) - _LISTED_CAPTURES
     return shown + (f" and {rest:,} more" if rest > 0 else "") if captures else "none"
@@ -60,17 +61,19 @@ def find_capture(run: LiveRun, entry: str, call: int) -> Capture | None:
     return next((each for each in run.index.captures if (each.entry, each.call) == (entry, call)), None)
 
 
-def choose_capture(run: LiveRun, entry: str | None, call: int) -> Capture:
-    """`entry` may be left out where only one entry had that call captured."""
-    call = checked_number("call", call, whole=True)
-    name = None if entry is None else choose_route(run, entry)[0].name
-    found = [each for each in run.index.captures if each.call == call and name in (None, each.entry)]
+def choose_capture(run: LiveRun, call: int | str) -> Capture:
+    """By a name such as "decode:137". The number is enough where only one entry had that call captured."""
+    entry, _, digits = str(call).rpartition(":")
+    if not (digits.isascii() and digits.isdigit() and len(digits) < 19):
+        raise InputError(f"A call is given as ENTRY:N or as N, counted from 0, not as {call!r}.")
+    if entry:
+        run.entry(entry)
+    found = [each for each in run.index.captures if each.call == int(digits) and entry in ("", each.entry)]
     if len(found) > 1:
-        raise InputError(f"Name the entry too, as these were captured: {describe_captures(found)}.")
+        raise InputError(f"Give the call as ENTRY:N, as these were captured: {describe_captures(found)}.")
     if not found:
-        wanted = describe_call(name, call) if name else f"call {call}"
         raise DumpError(
-            f"The tensors of {wanted} were not captured in {run.path}. "
-            f"Captured: {describe_captures(run.index.captures)}. Run again, and capture that call."
+            f"The tensors of call {call} were not captured in {run.path}. Captured: "
+            f"{describe_captures(run.index.captures)}. Run again with --capture {entry or 'ENTRY'}:{digits}."
         )
     return found[0]

@@ -12,18 +12,38 @@ from debugexec._base import Array, dtypes, garbage, records, reraised_as
 from debugexec._dump import folder as files
 from debugexec._dump import layout, timing_files, values
 from debugexec._dump.classic import importing
-from debugexec._dump.dump import Dump, changed, contents
+from debugexec._dump.dump import Dump, changed, contents, is_live
 from debugexec._types import Argument, KernelInfo, Node, Run, Span, TensorInfo
-from debugexec.errors import DumpError
+from debugexec.errors import DumpError, InputError
 
 T = TypeVar("T")
 DumpSource = Dump | str | os.PathLike[str]
 
 
-def open_dump(path: str | os.PathLike[str]) -> Dump:
-    """One run's folder, or the latest run under a root. The folders of TVM's classic debugger open too."""
+def open_dump(path: str | os.PathLike[str], *, call: int | str | None = None) -> Dump:
+    """One run's folder, or the latest run under a root. The folders of TVM's classic debugger open too.
+
+    A live run opens as its route with the most time, or as the captured `call`, such as 137 or "decode:137".
+    """
     folder = find_runs(Path(path))[-1]
+    if call is not None:
+        return _captured_call(folder, call)
     return _read_run(folder) if (folder / layout.RUN).exists() else importing.read_classic(folder)
+
+
+def live_folder(source: DumpSource) -> Path | None:
+    """The folder of the live run, or of the one route, that `source` means. None for any other run."""
+    folder = source.path if isinstance(source, Dump) else find_runs(Path(source))[-1]
+    return folder if is_live(folder) else None
+
+
+def _captured_call(folder: Path, call: int | str) -> Dump:
+    from debugexec._dump import live_parts  # it imports this module
+
+    if not is_live(folder):
+        raise InputError(f"{folder} is not a live run, and holds a single call. Leave out the call {call!r}.")
+    run, _ = live_parts.open_run(folder)
+    return run.dump(live_parts.choose_capture(run, call))
 
 
 def with_statistics(dump: Dump) -> Dump:

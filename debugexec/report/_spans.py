@@ -10,7 +10,7 @@ from debugexec._analysis import statistics
 from debugexec._base import counted
 from debugexec._types import Span
 from debugexec.report._formats import terminal
-from debugexec.report._formats.sheet import Sheet, Table, column, samples_needed, time_column
+from debugexec.report._formats.sheet import NESTED, Sheet, Table, column, samples_needed, time_column
 
 Record = dict[str, Any]
 _TIMES = ("total", "min", "max", "mean", "p50", "p90", "p99")
@@ -37,8 +37,7 @@ def table(records: Sequence[Record], notes: Sequence[str], wide: bool) -> str:
         layer = f" ({row['layer']})" if row["layer"] else ""
         return (f"{row['within']}: " if several else "") + row["name"] + layer
 
-    # Leading spaces would not survive in a cell.
-    tables = [_table("Span", ["· " * row["depth"] + row["name"] for row in spans], spans, wide)]
+    tables = [_table("Span", [NESTED * row["depth"] + row["name"] for row in spans], spans, wide)]
     if shown:
         tables.append(_table("Node", list(map(node_label, shown)), shown, wide))
     lines = list(notes)

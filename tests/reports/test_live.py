@@ -95,18 +95,18 @@ def test_routes_are_not_mixed(tmp_path):
     found = summarize(folder).to_dict()
     (entry,) = found["entries"]
     assert [(each["name"], each["calls"], each["mean_us"]) for each in entry["routes"]] == [
-        ("step:1", 1000, 10),
-        ("step:2", 20, 100),
+        ("step/1", 1000, 10),
+        ("step/2", 20, 100),
     ]
     # Most of the kept calls are slow ones, but they stand for 2% of the calls.
     assert (entry["calls"], entry["p50_us"], entry["p90_us"]) == (1020, 10, 10)
     assert [(each["name"], each["samples"]) for each in found["nodes"]] == [("fast", 1000)]
     assert "step took 2 routes" in text(folder)
-    for second in (summarize(folder, entry="step:2"), summarize(folder / "routes" / "run-0001")):
+    for second in (summarize(folder, entry="step/2"), summarize(folder / "routes" / "run-0001")):
         assert [(each["name"], each["samples"]) for each in second.records()] == [("slow", 20), ("fix", 20)]
         assert "route 2 of 2" in second.table()
     with pytest.raises(InputError, match="2 routes"):
-        summarize(folder, entry="step:3")
+        summarize(folder, entry="step/3")
 
 
 def test_growth_with_the_position(tmp_path):
@@ -129,6 +129,10 @@ def test_growth_with_the_shapes(tmp_path):
     assert (shape["values"], shape["times_us"]) == ([4, 16, 64], [26, 290, 4226])
     assert {"shapes": [[1, 4], None], "kept": lengths.count(4), "mean_us": 26} in found["shapes"]
     assert "grows with tokens[1], from 26.0 µs at 4 to 4.23 ms at 64" in text(folder)
+    lone = Calls("embed", ONE, [[48]] + [[8]] * 99, shapes=[(5,)] + [(1,)] * 99)
+    assert "10.0 µs at 1 (99 calls) and 50.0 µs at 5 (1 call). The calls are too few" in text(
+        write_live(tmp_path, [lone])
+    )
 
 
 @pytest.mark.parametrize(

@@ -12,11 +12,11 @@ from debugexec._analysis.live.overview import RouteCalls
 from debugexec._dump.live import own_times
 from debugexec._types import Node, Samples
 
-MOST_POINTS = 40
+_MOST_POINTS = 40
 _MOST_DIMENSIONS = 3
 # The median of three calls is the least that a cold first call cannot move.
 _CALLS_IN_A_POINT = 3
-CALLS_FOR_A_TREND = 12
+_CALLS_FOR_A_TREND = 12
 _LEAST_SIGMAS = 3
 _LEAST_CHANGE = 0.05
 
@@ -63,7 +63,7 @@ def curves(calls: RouteCalls, nodes: Sequence[Node], parameters: Sequence[str], 
     changing = sorted(_dimensions(calls, parameters), key=lambda each: -abs(_correlation(each[1], kept.durations_us)))
     found = []
     for dimension, places in [(None, kept.positions.astype(np.float64)), *changing[:_MOST_DIMENSIONS]]:
-        points = _points(places, max(2, len(places) // _CALLS_IN_A_POINT) if dimension is None else MOST_POINTS)
+        points = _points(places, max(2, len(places) // _CALLS_IN_A_POINT) if dimension is None else _MOST_POINTS)
         if len(points) > 1:
             values = np.array([np.median(places[rows]) for rows in points])
             medians = np.array([np.median(times[rows], axis=0) for rows in points])
@@ -88,7 +88,7 @@ def _dimensions(calls: RouteCalls, parameters: Sequence[str]) -> Iterator[tuple[
 def _points(places: Samples, most: int) -> list[np.ndarray]:
     """The calls of each point, in the axis's order. Calls at one place stay together."""
     distinct, ranks = np.unique(places, return_inverse=True)
-    count = min(len(distinct), most, MOST_POINTS)
+    count = min(len(distinct), most, _MOST_POINTS)
     points = ranks * count // len(distinct)
     return [np.flatnonzero(points == point) for point in range(count)]
 
@@ -101,9 +101,12 @@ def _slopes(values: Samples, medians: Samples) -> Samples:
 
 def _trend(places: Samples, durations_us: Samples, step: Series) -> Trend | None:
     """A change must be steady, beyond chance, and large enough to matter."""
-    if len(places) < CALLS_FOR_A_TREND:
+    scale = math.sqrt(len(places) - 1)
+    # If nearly all calls are at one place, not even times in perfect order could show a trend.
+    best_sigmas = _correlation(np.sort(places), np.arange(len(places), dtype=np.float64)) * scale
+    if len(places) < _CALLS_FOR_A_TREND or best_sigmas < _LEAST_SIGMAS:
         return None
-    sigmas = _correlation(places, durations_us) * math.sqrt(len(places) - 1)
+    sigmas = _correlation(places, durations_us) * scale
     changes = np.array([step.change_us, step.slope_us * np.ptp(places)]) * np.sign(sigmas)
     if abs(sigmas) < _LEAST_SIGMAS or changes.min() < _LEAST_CHANGE * np.median(durations_us):
         return "none"

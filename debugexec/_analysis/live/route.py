@@ -37,8 +37,9 @@ def route_dump(run: LiveRun, route: Route) -> Dump:
     for node, parent in zip(dump.nodes, parents_of(route, count), strict=True):
         if parent is not None and not node.layers:
             node = replace(node, layers=nodes[parent].layers, ops=nodes[parent].ops)
-        # The work is that of one call, and gives no speed for a mean over calls of other shapes.
-        nodes.append(replace(node, flops=None, bytes_touched=None) if len(route.shapes) > 1 else node)
+        # The stored work is the first call's. It changes with the shapes, and inside a cache with the context.
+        is_steady = len(route.shapes) == 1 and parent is None
+        nodes.append(node if is_steady else replace(node, flops=None, bytes_touched=None))
     return changed(dump, nodes)
 
 

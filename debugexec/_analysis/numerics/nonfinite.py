@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from debugexec._analysis.numerics.other_causes import unverified
 from debugexec._dump.dump import Dump, changed, contents
-from debugexec._dump.reader import DumpSource, as_dump, with_statistics
+from debugexec._dump.reader import DumpSource, as_dump, live_folder, with_statistics
 from debugexec._types import Node, TensorStats
 from debugexec.errors import DumpError
 
@@ -35,7 +35,12 @@ def first_nonfinite(dump: DumpSource, *, nan_only: bool = False) -> NonFinite | 
 
     `nan_only` passes over Inf, which attention masks hold on purpose. Where no node makes one,
     an input that brought one in is named.
+    For a live run, the result is what its watch found, and also has the `entry` and the `call`.
     """
+    if folder := live_folder(dump):
+        from debugexec._analysis.live.nonfinite import first_in_live_run  # it imports this module
+
+        return first_in_live_run(folder, nan_only)
     opened = with_statistics(as_dump(dump))
     if not was_examined(opened):
         raise DumpError(

@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "dump", metavar="DUMP", type=Path, nargs="+", help="a run, or a root for its latest; several are pooled"
     )
     output.add_output(parser, output.formats_of(report.Report))
-    entry_help = "in a live run, the function to show, or NAME:2 for its second route (default: the most time)"
+    entry_help = "in a live run, the function to show, or NAME/2 for its second route (default: the most time)"
     parser.add_argument("--entry", metavar="NAME", help=entry_help)
     parser.add_argument("--by", choices=GROUPINGS, default="node", help="what a row is (default: node)")
     parser.add_argument("--sort", choices=SORTS, help="default: time, but execution order for json and csv")

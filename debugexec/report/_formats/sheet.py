@@ -9,6 +9,8 @@ from debugexec._base import figure
 Columns = dict[str, list[str]]
 """Each header with its cells."""
 ADVICE_TITLE = "Advice, by the time at stake:"
+NESTED = "· "
+"""Starts the name of a row that belongs to the one above. Leading spaces would not survive in a cell."""
 Rows = Sequence[Mapping[str, Any]]
 
 

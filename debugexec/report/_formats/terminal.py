@@ -6,7 +6,7 @@ import textwrap
 import unicodedata
 from collections.abc import Collection
 
-from debugexec.report._formats.sheet import ADVICE_TITLE, Columns, Sheet, Table, grid
+from debugexec.report._formats.sheet import ADVICE_TITLE, NESTED, Columns, Sheet, Table, grid
 from debugexec.report._text import printable
 
 WIDTH = 120
@@ -74,9 +74,10 @@ def _widths(columns: Columns, flexible: Collection[str]) -> dict[str, int]:
 
 def _without_shared_start(names: list[str]) -> list[str]:
     """Drops the leading steps that all the paths share. A word stays with its number, as in 'layer.0'."""
-    common = os.path.commonprefix([name for name in names if name])  # noqa: RUF071  # steps also end at dots
+    paths = {name for name in names if name and not name.startswith(NESTED)}
+    common = os.path.commonprefix(list(paths))  # noqa: RUF071  # steps also end at dots
     shared = re.match(r".+[/.](?=[^\d/.])", common)
-    return [name and "…" + name[shared.end() :] for name in names] if shared else names
+    return ["…" + name[shared.end() :] if name in paths else name for name in names] if shared else names
 
 
 def _shown_width(text: str) -> int:

@@ -9,7 +9,7 @@ from debugexec._analysis.live.overview import Overview
 from debugexec._analysis.profile import caveats
 from debugexec._base import counted, duration
 from debugexec._dump.live_parts import describe_captures, route_name
-from debugexec.report._formats.sheet import Sheet, Table, column, samples_needed
+from debugexec.report._formats.sheet import NESTED, Sheet, Table, column, samples_needed
 from debugexec.report._live.document import entry_records
 from debugexec.report._live.subject import Subject
 from debugexec.report._profile import prose
@@ -20,10 +20,12 @@ _LISTED_ROUTES = 5
 
 def sheet(subject: Subject, wide: bool, rows: Table | None, *more: Table) -> Sheet:
     """`rows` is the usual table, which gets the sentences about its entry as a title."""
-    tables = [_entries_table(subject, wide)] if subject.entry else []
+    tables = [entries_table(subject, wide)] if subject.entry else []
     lead = headline(subject)
     if rows:
-        tables.append(rows._replace(title=[*route_lines(subject), *growth_lines(subject.curves(fold=True))]))
+        tables.append(
+            rows._replace(title=[*route_lines(subject), *map(growth_line, worth_telling(subject.curves(fold=True)))])
+        )
     else:
         lead += route_lines(subject)
     advice = prose.tips(subject.summary)
@@ -90,11 +92,10 @@ def route_lines(subject: Subject) -> list[str]:
     return lines
 
 
-def growth_lines(curves: list[Curve]) -> list[str]:
+def worth_telling(curves: list[Curve]) -> list[Curve]:
     """Where shapes changed, a change over the position may be theirs, so it is told only if it is steady."""
     has_shapes = any(curve.dimension for curve in curves)
-    told = [curve for curve in curves if curve.dimension or curve.trend in ("grows", "shrinks") or not has_shapes]
-    return list(map(growth_line, told))
+    return [curve for curve in curves if curve.dimension or curve.trend in ("grows", "shrinks") or not has_shapes]
 
 
 def growth_line(curve: Curve) -> str:
@@ -107,10 +108,10 @@ def growth_line(curve: Curve) -> str:
         low, high = duration(curve.step.times_us.min()), duration(curve.step.times_us.max())
         return f"A call's time does not change steadily with {axis}: its medians lie between {low} and {high}."
     if curve.trend is None:
-        few = f"{counted(sum(curve.calls), 'call')} are too few to show a trend"
         if not curve.dimension:
-            return f"{few} with the position."
-        return f"By {axis}, a call takes {point(0)} and {point(-1)}; {few}."
+            return f"{counted(sum(curve.calls), 'call')} are too few to show a trend with the position."
+        first, last = (f"{point(index)} ({counted(curve.calls[index], 'call')})" for index in (0, -1))
+        return f"By {axis}, a call takes {first} and {last}. The calls are too few to show a trend."
     text = f"A call's time {curve.trend} with {axis}, from {point(0)} to {point(-1)}."
     sign = 1 if curve.trend == "grows" else -1
     name, series = max(curve.layers.items(), key=lambda each: sign * each[1].slope_us, default=("", None))
@@ -148,7 +149,7 @@ def entry_rows(subject: Subject, most_routes: int | None) -> list[Record]:
     rows = []
     for record in entry_records(subject.overview):
         routes = record["routes"][:most_routes] if len(record["routes"]) > 1 else []
-        rows += [record, *({**route, "name": f"· {route['name']}"} for route in routes)]
+        rows += [record, *({**route, "name": NESTED + route["name"]} for route in routes)]
     return rows
 
 
@@ -171,7 +172,7 @@ def entry_notes(subject: Subject, rows: list[Record]) -> list[str]:
     return notes
 
 
-def _entries_table(subject: Subject, wide: bool) -> Table:
+def entries_table(subject: Subject, wide: bool) -> Table:
     rows = entry_rows(subject, None if wide else _LISTED_ROUTES)
     columns = {"Entry": column(rows, "name"), "Calls": column(rows, "calls", "{:,}".format)}
     if any(each.route.kept < each.route.calls for each in subject.overview.routes):

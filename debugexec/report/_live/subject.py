@@ -23,6 +23,13 @@ class Subject:
         self.route_number = self.entry.routes.index(route) + 1 if self.entry and route else None
         self.summary = summarize_route(run, self.entry, self.calls)
 
+    @property
+    def name(self) -> str | None:
+        """What `--entry` takes for this route."""
+        if self.entry and self.route_number and len(self.entry.routes) > 1:
+            return live_parts.route_name(self.entry, self.route_number)
+        return self.entry.name if self.entry else None
+
     def curves(self, fold: bool) -> list[growth.Curve]:
         if self.calls is None or self.entry is None:
             return []

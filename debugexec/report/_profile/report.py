@@ -8,8 +8,7 @@ from debugexec._analysis.profile.merge import merge_runs
 from debugexec._analysis.profile.summary import Summary
 from debugexec._base import counted, warn
 from debugexec._dump.dump import Dump, contents
-from debugexec._dump.live_lookup import live_folder
-from debugexec._dump.reader import DumpSource, as_dump, find_runs, open_dump
+from debugexec._dump.reader import DumpSource, as_dump, find_runs, live_folder, open_dump
 from debugexec.errors import DumpError, InputError
 from debugexec.report import _spans
 from debugexec.report._formats import markdown, notebook
@@ -94,7 +93,7 @@ def summarize(
 ) -> Report:
     """A report on a dump. Several dumps, or `all_runs` under one root, have their samples pooled.
 
-    In a live run, `entry` chooses the function whose nodes are shown, or one of its routes, as in "decode:2".
+    In a live run, `entry` chooses the function whose nodes are shown, or one of its routes, as in "decode/2".
     """
     view = View(by, sort, top, fold)
     sources = [dump] if isinstance(dump, str) or not isinstance(dump, Sequence) else list(dump)

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from debugexec._analysis.profile.summary import Summary
 from debugexec._base import counted, figure, size
-from debugexec.report._formats.sheet import Columns, Table, column, layer_column, samples_needed, time_column
+from debugexec.report._formats.sheet import NESTED, Columns, Table, column, layer_column, samples_needed, time_column
 from debugexec.report._profile.view import Record, View, records
 
 _TEXT_COLUMNS = {"Node", "Layer", "Kernel", "Shape", "Bound", "Device"}
@@ -33,7 +33,9 @@ def rows_table(summary: Summary, view: View, wide: bool, default_top: int | None
     if needs := samples_needed(rows):
         notes.append(f"* Too few samples ({needs})" + ("." if summary.is_live else "; raise number or repeat."))
     if nested := any(row.get("parent") is not None for row in rows):
-        notes.append("A row with · ran inside the node above it. Only Whole adds its time to that node's.")
+        notes.append(
+            "A row with · ran inside the node above it. That node's Whole includes it, and its other figures do not."
+        )
     if any(row.get("sample_kind") == "repeat means" for row in rows):
         notes.append("N is single calls; with r, it is repeat means, as calls were not timed singly.")
     if any(row.get("sample_kind") == "single call" for row in rows):
@@ -42,7 +44,7 @@ def rows_table(summary: Summary, view: View, wide: bool, default_top: int | None
     if is_by_time and any(b > 1.5 * a for a, b in pairwise(times_us)):
         notes.append("The rows are in the order of their median times, which an outlier cannot change.")
     scale, unit = (1e3, "ms") if max(times_us, default=0) >= 1e4 else (1, "µs")
-    spare = "Node" if all(row.get("main_layer") for row in rows) and not nested else None
+    spare = "Node" if all(row.get("main_layer") for row in rows) else None
     return Table(_columns(view.by, rows, scale, unit, wide), _TEXT_COLUMNS, notes=notes, wide=wide, spare=spare)
 
 
@@ -70,10 +72,12 @@ def _columns(by: str, rows: list[Record], scale: float, unit: str, wide: bool) -
 
 
 def _with_nesting(columns: Columns, rows: list[Record], scale: float) -> Columns:
-    """Marks the nested kernels, and gives the time of the nodes around them as a whole."""
-    inner = [row["parent"] is not None for row in rows]
-    columns["Node"] = ["· " * is_inner + name for name, is_inner in zip(columns["Node"], inner, strict=True)]
-    if "Layer" in columns:
-        columns["Layer"] = ["" if is_inner else name for name, is_inner in zip(columns["Layer"], inner, strict=True)]
+    """Names each nested kernel in the first column of names, and gives the node around it its whole time."""
+    first = "Layer" if "Layer" in columns else "Node"
+    for position, row in enumerate(rows):
+        if row["parent"] is not None:
+            columns["Node"][position] = ""
+            columns[first][position] = NESTED + row["name"]
     whole = [figure((row["mean_us"] + row["nested_us"]) / scale) if row["nested_us"] else "" for row in rows]
-    return columns | {"Whole": whole}
+    pairs, after_mean = list(columns.items()), list(columns).index("Share") + 2
+    return dict([*pairs[:after_mean], ("Whole", whole), *pairs[after_mean:]])
