@@ -14,12 +14,12 @@ from debugexec._dump.writer import RunWriter
 from debugexec._measure import caveats, run
 from debugexec._measure.capture import Announcer
 from debugexec._measure.plan import Selection, TimingPlan
-from debugexec._process import progress, supervisor
+from debugexec._process import progress
 from debugexec._runtime import devices, loading, tensors
 from debugexec._runtime.compat import Tensor
 from debugexec._runtime.program import Observer, Program, Recording
 from debugexec._runtime.remote.connection import RpcSession
-from debugexec._session import generated_inputs, input_files, stepping
+from debugexec._session import generated_inputs, input_files, stepping, weight_files
 from debugexec._session.model_source import ModelSource
 from debugexec._types import Provenance
 from debugexec.errors import InputError
@@ -49,18 +49,18 @@ class Session:
     def open(cls: type[S], model: ModelSource, rpc: RpcSession = None) -> S:
         """Builds the model if need be, and loads it with its weights, on this machine or behind `rpc`."""
         model = model.compiled()
-        with progress.phase(supervisor.LOADING, expected_s=None):
+        loading_it = progress.Loading(f"loading {model.name}")
+        with progress.phase(loading_it, expected_s=None):
             description, device = loading.describe(model.graph, model.lib), model.device
         if rpc is not None:
             progress.note_remote()
-        activity, expected_s = (supervisor.LOADING, None) if rpc is None else ("uploading the model", _upload_s(model))
+        activity, expected_s = (loading_it, None) if rpc is None else (f"uploading {model.name}", _upload_s(model))
         with progress.phase(activity, expected_s):
             if device is None or isinstance(device, str):
                 device = devices.choose(device, getattr(description, "target", None), rpc)
             program = loading.load_program(description, model.lib, device, model.entry)
         if model.params:
-            with model.params.open("rb") as file:
-                program.inputs.load_params(file, f"The weights in {model.params}")
+            weight_files.load_weights(program.inputs, model.params)
         progress.beat("reading the inputs", expected_s=None)
         return cls(program, model.provenance(program.info))
 
