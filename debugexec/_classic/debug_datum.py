@@ -1,7 +1,6 @@
 """A module's runs under its `dump_root`, and `debug_datum`, which shows the last as the classic debugger does."""
 
 import contextlib
-import json
 import os
 import statistics
 import tempfile
@@ -10,7 +9,7 @@ from typing import Any
 
 import tvm
 
-from debugexec._base import Array, replace_file
+from debugexec._base import Array
 from debugexec._dump.classic import export, naming
 from debugexec._dump.classic.graph import ClassicGraph
 from debugexec._dump.classic.run import ClassicRun
@@ -22,7 +21,6 @@ from debugexec._session.session import Session
 from debugexec.errors import DumpError
 from debugexec.report._text import printable
 
-_BEFORE_A_RUN = "written_by_debugexec_before_a_run"
 _COLUMNS = ["Node Name", "Ops", "Time(us)", "Time(%)", "Shape", "Inputs", "Outputs", "Measurements(us)"]
 
 
@@ -34,7 +32,7 @@ class DumpRoot:
         self._opened: tuple[RunWriter, Dump] | None = None
         self._classic: ClassicRun | None = None
         self._exports: dict[Path, str] = {}
-        self._lone_graph: Path | None = None
+        self._graph_folder: Path | None = None
 
     def path(self) -> Path:
         if self._root is None:
@@ -68,24 +66,17 @@ class DumpRoot:
         if (graph := self.session.program.graph) is None:
             return
         with contextlib.suppress(OSError):  # run() says so, if the folder cannot be written
-            path = self.classic_folder() / naming.GRAPH
-            path.parent.mkdir(parents=True, exist_ok=True)
-            _remove_lone_graph(path)
-            if not any(path.parent.iterdir()):
-                replace_file(path, json.dumps({_BEFORE_A_RUN: True, **naming.dumped_graph(graph)}).encode())
-                self._lone_graph = path
+            self._graph_folder = self.classic_folder()
+            export.write_lone_graph(graph, self._graph_folder)
 
     def export(self, *, just_written: bool = False) -> None:
         run, folder = self.last_classic_run(), self.classic_folder()
-        _remove_lone_graph(folder / naming.GRAPH)
         self._exports[folder] = export.write(run, folder, just_written=just_written)
 
     def remove(self) -> None:
         """Takes away what this module wrote, and nothing else."""
-        if self._lone_graph:
-            _remove_lone_graph(self._lone_graph)
-            with contextlib.suppress(OSError):  # it holds a run's files
-                self._lone_graph.parent.rmdir()
+        if self._graph_folder:
+            export.remove_lone_graph(self._graph_folder)
         while self._exports:
             export.remove(*self._exports.popitem())
         while self.session.runs:
@@ -93,17 +84,6 @@ class DumpRoot:
         if self._root and self._made_root:
             with contextlib.suppress(OSError):  # it holds something of another's
                 self._root.rmdir()
-
-
-def _remove_lone_graph(path: Path) -> None:
-    """Removes the file only if `write_graph` wrote it."""
-    mark = json.dumps({_BEFORE_A_RUN: True})[:-1].encode()
-    with contextlib.suppress(OSError):
-        if path.is_file():
-            with path.open("rb") as file:
-                is_ours = file.read(len(mark)) == mark
-            if is_ours:
-                path.unlink()
 
 
 class DebugResult:

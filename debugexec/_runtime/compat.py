@@ -74,6 +74,7 @@ _temporary_names = itertools.count()
 
 global_function = functools.cache(tvm.get_global_func)
 Shape = tvm.runtime.ShapeTuple
+from_dlpack = (tvm.nd if _IS_CLASSIC else tvm.runtime).from_dlpack
 
 
 def warn_if_unsupported(version: str = VERSION) -> None:

@@ -174,6 +174,9 @@ class Program(abc.ABC):
         finally:
             recording.restore()
 
+    def name_layers(self, describe: Callable[[Module, str], BuildInfo | None]) -> None:  # noqa: B027
+        """Lets a library with no description take layer names from `describe(module, its listing)`."""
+
     def planned_nodes(self) -> Sequence[Node]:
         """The nodes, where they are known before a run."""
         return ()

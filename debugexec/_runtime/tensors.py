@@ -4,7 +4,6 @@ import numbers
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import tvm
 
 from debugexec._base import Array, dtypes
 from debugexec._runtime import compat
@@ -41,7 +40,7 @@ def host_bytes(tensor: Tensor) -> Array:
 
 def sharing(array: Array) -> Tensor:
     """A tensor on the array's own memory, which must be aligned as TVM's is."""
-    return (tvm.nd if compat.ERA == "classic" else tvm.runtime).from_dlpack(array)
+    return compat.from_dlpack(array)
 
 
 class _HostMemory:

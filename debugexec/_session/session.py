@@ -16,12 +16,12 @@ from debugexec._measure.capture import Announcer
 from debugexec._measure.plan import Selection, TimingPlan
 from debugexec._process import progress
 from debugexec._runtime import devices, loading, tensors
-from debugexec._runtime.compat import Tensor
+from debugexec._runtime.compat import Module, Tensor
 from debugexec._runtime.program import Observer, Program, Recording
 from debugexec._runtime.remote.connection import RpcSession
 from debugexec._session import generated_inputs, input_files, stepping, weight_files
 from debugexec._session.model_source import ModelSource
-from debugexec._types import Provenance
+from debugexec._types import BuildInfo, Provenance
 from debugexec.errors import InputError
 
 S = TypeVar("S", bound="Session")
@@ -59,6 +59,7 @@ class Session:
             if device is None or isinstance(device, str):
                 device = devices.choose(device, getattr(description, "target", None), rpc)
             program = loading.load_program(description, model.lib, device, model.entry)
+            program.name_layers(_names_from_metadata)
         if model.params:
             weight_files.load_weights(program.inputs, model.params)
         progress.beat("reading the inputs", expected_s=None)
@@ -188,6 +189,14 @@ def exclusively(method: Method) -> Method:
 
 def session_of(model: object) -> Session | None:
     return model._session if isinstance(model, SessionFacade) else None
+
+
+def _names_from_metadata(module: Module, listing: str) -> BuildInfo | None:
+    if "@_metadata:" not in listing:
+        return None
+    from debugexec._build.names.bare import describe_bare  # it needs TVM's compiler, which a lean process lacks
+
+    return describe_bare(module, listing)
 
 
 def _upload_s(model: ModelSource) -> float:

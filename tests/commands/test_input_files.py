@@ -118,3 +118,9 @@ def test_generated_inputs_are_seeded_and_agree_on_lengths():
     assert generate(SPECS, {"ids": (1, 5)})[1].tolist() == x.tolist()
     with pytest.raises(InputError, match="--inputs"):
         generate([InputSpec("w")], {})
+
+
+def test_generated_inputs_follow_a_dimension_that_is_a_formula():
+    shapes = {"mask": (1, "past + seq"), "cache": (1, "past"), "ids": (1, "seq")}
+    mask, cache, ids = generate([InputSpec(name, shape, "int64") for name, shape in shapes.items()], {})
+    assert mask.shape[1] == cache.shape[1] + ids.shape[1] > 2

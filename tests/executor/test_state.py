@@ -182,6 +182,15 @@ def test_a_repeated_kernel_gets_what_a_stateful_call_left_and_never_touches_the_
     assert_same_bits(rows_of(state), X - 5)
 
 
+def test_extract_leaves_a_cache_alone(create, tmp_path):
+    make, inputs, state = cache()
+    m = create(compiled(make))
+    m.run(**inputs)
+    with pytest.raises(InputError, match="would advance"):
+        debugexec.extract(m.dump, 0, tmp_path / "node", model=m)
+    np.testing.assert_array_equal(state(), after_stock_calls(cache, 1)[0])
+
+
 def test_a_refusal_keeps_the_last_outputs(create):
     m = create(compiled(stateful_models.cached))
     m.run(x=X, state=new_cache())

@@ -10,6 +10,7 @@ from support.site_runs import info_of
 from tvm import relax
 from tvm.relax.frontend import nn
 
+from debugexec import graph_executor
 from debugexec._analysis.layers import main_layer, module_path
 from debugexec._build.build import build
 from debugexec._build.names.bare import describe_bare
@@ -129,6 +130,14 @@ def test_metadata_names_a_bare_library_and_a_module():
     assert_matmuls_are_named(named_calls(describe_bare(lib.mod, lib.as_text()), lib, net))
     graph, lib = build(with_metadata(net))
     assert_matmuls_are_named(named_calls(info_of(graph), lib, net))
+
+
+def test_create_names_a_bare_library_by_its_metadata(tmp_path):
+    net = Net("packed")
+    module = graph_executor.create(None, tvm.compile(with_metadata(net), "llvm"), dump_root=tmp_path, number=1)
+    module.set_input(0, np.ones((2, 4), "float32"))
+    module.set_input(1, [np.ones(list(map(int, each.shape)), str(each.dtype)) for _, each in net.named_parameters()])
+    assert_matmuls_are_named(module.profile().dump.nodes)
 
 
 def test_a_packed_module_alone_is_named_as_far_as_its_variables_tell():

@@ -3,6 +3,7 @@
 import functools
 import re
 import traceback
+from collections.abc import Callable
 
 from debugexec._base import cause, dtypes, listing, suggestion
 from debugexec._runtime import compat, interrupts, library, tensors, timers
@@ -29,6 +30,8 @@ class RelaxProgram(Program):
         self.device = devices[0]
         self.devices = devices
         self.info = info
+        self._names = info
+        """Where layer names come from: `info`, or what was derived from a bare library."""
         self._listing = self._read_listing()
         if self._listing.is_compiled_to_native():
             raise InputError(
@@ -83,9 +86,13 @@ class RelaxProgram(Program):
     def _instrument(self, walk: RelaxWalk) -> Function:
         return walk.instrument
 
+    def name_layers(self, describe: Callable[[Module, str], BuildInfo | None]) -> None:
+        if self.info is None and not self.is_remote:
+            self._names = describe(self.module, self._listing.text)
+
     def walk(self, observer: Observer) -> Recording:
         arguments = self.inputs.arguments()
-        cursor = SiteCursor(self.info, self.entry) if self.info else None
+        cursor = SiteCursor(self._names, self.entry) if self._names else None
         walk = RelaxWalk(self._walked, self.inputs, cursor, observer)
         try:
             with interrupts.preserved():

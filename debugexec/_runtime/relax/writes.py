@@ -53,7 +53,7 @@ class WriteFinder:
         read = [i for i, arg in enumerate(node.args) if arg.dtype and arg.role != "output"]
         has_outputs = any(arg.role == "output" for arg in node.args)
         is_compiled = not (call.is_external or call.once)
-        if site and has_outputs and is_compiled:
+        if site and site.knows_writes and has_outputs and is_compiled:
             return Watch()
         if is_compiled and (watch := self._trace(call, read)):
             return watch

@@ -107,7 +107,9 @@ def _extract(dump: Path, node: Node, folder: Path, model: object) -> None:
         if source.is_source and source.path is None:
             raise InputError("model must be a file, a module from create() or (graph, lib), not a source in memory.")
         session, library = Session.open(source), source.lib_path
-    write_node(opened, node, session.program, library, folder)
+    with session.exclusive():
+        session.require_stateless()
+        write_node(opened, node, session.program, library, folder)
 
 
 def _library_file(source: Provenance) -> Path | None:
