@@ -1,13 +1,21 @@
-"""Real runs of a model with a clock read around each node: by replay where that is sound, else live."""
+"""Real runs of a model with a clock read around each node: by native hooks, by replay, or traced in Python."""
 
+import contextlib
+import functools
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
+from debugexec._measure.live.hooked_vm import HookedVm
+from debugexec._measure.live.native.vm_internals import UnavailableError
 from debugexec._measure.passes import tick_through
 from debugexec._runtime import compat, interrupts, tensors
 from debugexec._runtime.program import Call, Observer, Program, Recording
+from debugexec._runtime.relax.program import RelaxProgram
 
 Clock = Callable[[], int]
+Method = Literal["traced live", "replay", "native hooks"]
 
 
 @dataclass(frozen=True)
@@ -16,7 +24,7 @@ class Iteration:
     outputs: list[compat.Value]
     starts_ns: list[int]
     ends_ns: list[int]
-    replayed: bool
+    method: Method
 
 
 class Iterations:
@@ -31,13 +39,24 @@ class Iterations:
         """On the program's present inputs, which it leaves as they are."""
         arguments = self._program.inputs.arguments()
         if self._recording is not None and self._fits(arguments):
+            # The hooks cannot read another clock, or undo a write to an input.
+            if clock is time.perf_counter_ns and not self._recording.originals and self._hooked_vm:
+                outputs, starts, ends = self._hooked_vm.run(arguments, self._recording.nodes)
+                return Iteration(self._recording, outputs, starts, ends, "native hooks")
             return self._replay(self._recording, arguments, clock)
         self._recording = self._bound = None
         stopwatch = _Stopwatch(clock, self._sync)
         recording = self._program.walk(stopwatch)
         if self._program.can_replay(recording):
             self._recording, self._recorded_inputs = recording, arguments
-        return Iteration(recording, recording.outputs, stopwatch.starts, stopwatch.ends, replayed=False)
+        return Iteration(recording, recording.outputs, stopwatch.starts, stopwatch.ends, "traced live")
+
+    @functools.cached_property
+    def _hooked_vm(self) -> HookedVm | None:
+        if isinstance(self._program, RelaxProgram) and self._program.is_local_cpu:
+            with contextlib.suppress(UnavailableError):
+                return HookedVm(self._program)
+        return None
 
     def _fits(self, arguments: list[compat.Value]) -> bool:
         """New values go into the recorded tensors. A weight is never written to, as modules can share them."""
@@ -63,7 +82,7 @@ class Iterations:
             outputs = self._program.replayed_outputs(recording)
         finally:
             tensors.restore(originals)
-        return Iteration(recording, outputs, ticks[:-1], ticks[1:], replayed=True)
+        return Iteration(recording, outputs, ticks[:-1], ticks[1:], "replay")
 
     def _synchronous(self, call: Call) -> Callable[[], object]:
         """The call, returning only once the device has done it."""

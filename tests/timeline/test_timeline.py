@@ -134,12 +134,12 @@ def test_nodes_are_on_the_spans_clock(clock, tmp_path):
     assert timeline.save(tmp_path).samples("hook").tolist()[1:] == [7, 7]
 
 
-def test_replayed_runs_give_the_stock_outputs(cnn, tmp_path):
+def test_later_runs_give_the_stock_outputs(cnn, tmp_path):
     module, timeline = graph_executor.create(*cnn, dump_root=tmp_path), debugexec.Timeline()
     inputs = [onnx_models.small_cnn_inputs(seed)["data"] for seed in range(3)]
     outputs = [timeline.run(module, data=data)[0] for data in inputs] + timeline.run(module)
 
-    assert methods(timeline) == ["traced live", "replay", "replay", "replay"]
+    assert methods(timeline) == ["traced live", *["native hooks"] * 3]
     for data, output in zip(inputs + inputs[-1:] * 2, [*outputs, module.get_output(0)], strict=True):
         relax_models.assert_same_bits(output.numpy(), relax_models.stock_outputs(cnn[1], data)[0])
     assert not list(tmp_path.iterdir())
@@ -168,7 +168,7 @@ def test_a_new_shape_is_recorded_afresh():
     for seed, rows in enumerate([2, 2, 5, 5, 2]):
         x = graphs.values(rows, 16, seed=seed)
         relax_models.assert_same_bits(timeline.run(module, x=x)[0].numpy(), relax_models.stock_outputs(built[1], x)[0])
-    assert methods(timeline) == ["traced live", "replay", "traced live", "replay", "traced live"]
+    assert methods(timeline) == ["traced live", "native hooks", "traced live", "native hooks", "traced live"]
 
 
 SOURCES = {

@@ -30,7 +30,7 @@ from debugexec.errors import InputError
 from debugexec.report import _spans, _trace
 
 if TYPE_CHECKING:
-    from debugexec._measure.iterations import Iterations
+    from debugexec._measure.iterations import Iterations, Method
     from debugexec._session.session import Session
 
 clock: Callable[[], int] = time.perf_counter_ns
@@ -46,7 +46,6 @@ class _Model:
     iterations: "Iterations"
     routes: dict[tuple[Node, ...], "_Route"] = field(default_factory=dict)
     last_route: "_Route | None" = None
-    lock: threading.Lock = field(default_factory=threading.Lock)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +62,7 @@ class _Calls:
     route: _Route
     starts_ns: Sequence[int]
     ends_ns: Sequence[int]
-    replayed: bool
+    method: "Method"
 
     @property
     def durations_ns(self) -> list[int]:
@@ -116,15 +115,15 @@ class Timeline:
     def run(self, module: object, /, **inputs: object) -> list[Any]:
         """Runs a module from `create` once, noting each node's time. It returns what `get_output` would."""
         model = self._model(module)
-        with model.lock:
+        with model.session.exclusive():
             with self._entry(model.name) as entry:
                 model.session.set_inputs(inputs)
                 done = model.iterations.run(clock)
             route = model.last_route
-            if route is None or not done.replayed:  # a replay repeats the last run's calls
+            if route is None or done.method == "traced live":  # the other methods repeat the last run's calls
                 fresh = _Route(model, done.recording.nodes, done.recording.output_sources)
                 route = model.last_route = model.routes.setdefault(tuple(fresh.nodes), fresh)
-            entry.calls = _Calls(route, array("q", done.starts_ns), array("q", done.ends_ns), done.replayed)
+            entry.calls = _Calls(route, array("q", done.starts_ns), array("q", done.ends_ns), done.method)
             model.session.keep(replace(done.recording, outputs=done.outputs, originals=[]), replayable=False)
         return list(done.outputs)
 
@@ -170,7 +169,7 @@ class Timeline:
     def table(self, *, wide: bool = False) -> str:
         """`wide` lists every node and clips no name."""
         runs, notes = self._runs(), []
-        if live := sum(not calls.replayed for calls in runs):
+        if live := sum(calls.method == "traced live" for calls in runs):
             notes.append(f"{live:,} of {counted(len(runs), 'model run')} traced live, which adds time between nodes.")
         return _spans.table(self.records(), notes, wide)
 
@@ -183,7 +182,7 @@ class Timeline:
         live: dict[_Route, list[int]] = {}
         for entry, end_ns in self._ended():
             calls = entry.calls
-            args = {"method": "replay" if calls.replayed else "traced live"} if calls else {}
+            args = {"method": calls.method} if calls else {}
             spans.append(
                 _trace.Slice(entry.path[-1], "span", entry.start_ns - origin, end_ns - origin, entry.thread, args)
             )

@@ -110,8 +110,8 @@ class Reader:
                 found.notes.append(f"The captured call has more than {layout.TAPE_BYTES >> 30} GiB, and was cut short.")
         return found
 
-    def open_call(self) -> tuple[int, NDArray[np.int64], NDArray[np.int64]]:
-        """The latest call's route, as a number, and the start and the end of each of its steps."""
+    def open_call(self) -> tuple[list[int], list[int]]:
+        """The start and the end of each step of the latest call."""
         state = self._state
         first, last = state.row + ROW_HEAD, Step(state.cursor, self._log.memory).times
         times = self._words(first, (last - first) // WORD + 2 if state.cursor != state.nowhere else 0)
@@ -120,7 +120,11 @@ class Reader:
         starts, ends = (
             header.last_ns + ((each - header.last_tick) * scale).astype(np.int64) for each in (starts, ends)
         )
-        return state.cursor, starts, ends
+        return starts.tolist(), ends.tolist()
+
+    @property
+    def has_failed_in_kernel(self) -> bool:
+        return bool(self._state.failed) and Step(self._state.cursor, self._log.memory).parent != 0
 
     @property
     def _ns_per_tick(self) -> float:
