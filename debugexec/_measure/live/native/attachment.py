@@ -23,7 +23,7 @@ from debugexec._measure.live.native.layout import (
 )
 from debugexec._measure.live.native.log import Log
 from debugexec._measure.live.native.reading import Attached, inner_key
-from debugexec._measure.live.native.vm_internals import UnavailableError, handle, internals, word_at
+from debugexec._measure.live.native.vm_internals import FUNCTION_STATE, UnavailableError, handle, internals, process, symbol_of, word_at
 from debugexec._measure.live.plan import Plan, Wishes
 from debugexec._runtime import compat
 
@@ -34,13 +34,6 @@ _REFERENCES = 1 << 32 | 2
 _SPARE_STEPS = 1 << 14
 # What a thread may still be using, as its VM was running when it was detached.
 _never_freed: list[object] = []
-
-
-@functools.cache
-def _libc() -> ctypes.CDLL:
-    process = ctypes.CDLL(None)
-    process.calloc.restype = ctypes.c_int64
-    return process
 
 
 def plan_of(vm: compat.Module) -> Plan:
@@ -101,15 +94,15 @@ class Hooks:
         for vm, placed in self._held:
             for index, hook in placed.items():
                 if (slot := self._inside.slot(vm, index)).value == hook.address:
-                    _libc().TVMFFIObjectIncRef(ctypes.c_void_p(hook.original))
+                    process().TVMFFIObjectIncRef(ctypes.c_void_p(hook.original))
                     slot.value = hook.original
-                    _libc().TVMFFIObjectDecRef(ctypes.c_void_p(hook.address))
+                    process().TVMFFIObjectDecRef(ctypes.c_void_p(hook.address))
         self.synchronise()
         if not self._become_idle():
             _never_freed.append(self.log)
             return
         for hook in self._hooks:
-            _libc().TVMFFIObjectDecRef(ctypes.c_void_p(hook.address))
+            process().TVMFFIObjectDecRef(ctypes.c_void_p(hook.address))
         self._hooks, self._held = [], []
 
     def _become_idle(self, patience_s: float = 1.0) -> bool:
@@ -124,13 +117,27 @@ class Hooks:
 
     def _new_hook(self, kind: str, name: str, original: int, state: int) -> Hook[int]:
         """It takes over the VM's reference to the original."""
-        if not (address := _libc().calloc(1, Hook.SIZE)):
+        if not (address := process().calloc(1, Hook.SIZE)):
             raise MemoryError
         hook = Hook(address, _PROCESS)
         hook.references, hook.type_index, hook.original, hook.state = _REFERENCES, FUNCTION, original, state
         hook.deleter, hook.safe_call = self._code.addresses["delete"], self._code.addresses[kind]
         hook.inner_key, hook.thread_key = inner_key(name), self._code.thread_key
+        hook.target, hook.raiser = self._code_of(Hook(original, _PROCESS), name), self._code.failing
+        if kind == "kernel" and Hook(hook.raiser, _PROCESS).cpp_call:
+            hook.cpp_call = self._code.addresses["kernel from C++"]
         return hook
+
+    def _code_of(self, function: Hook[int], name: str) -> int:
+        """Calling a kernel's code without tvm-ffi's adapter wins back much of what the hook costs."""
+        if symbol := symbol_of(function.address, name):
+            return int(symbol.at)
+        known = Hook(self._code.failing, _PROCESS)
+        if known.cpp_call and function.cpp_call == known.cpp_call:  # it is of the same class, so it is laid out alike
+            for offset in FUNCTION_STATE:
+                if word_at(known.address + offset) == self._code.addresses["fail"]:
+                    return word_at(function.address + offset)
+        return function.safe_call
 
     def _allocate(self, nbytes: int) -> int:
         if not (address := self._code.allocate(self.log.base, nbytes)):

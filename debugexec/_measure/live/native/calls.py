@@ -2,7 +2,7 @@
 
 from debugexec._measure.live.native import clock, ir
 from debugexec._measure.live.native.inspection import begin_inspecting
-from debugexec._measure.live.native.ir import Variable, Word, choose, compiled, each, give, load, store, when
+from debugexec._measure.live.native.ir import Variable, Word, choose, compiled, each, give, load, store, value, when
 from debugexec._measure.live.native.layout import (
     ANY,
     DESCRIBED_PARAMETERS,
@@ -126,12 +126,23 @@ def _new_totals(log: Word, row_bytes: Word) -> None:
     give(totals.address)
 
 
+def _add_durations(sums: Word, sums_bytes: Word, durations: Word) -> None:
+    """The durations are every second word. They are added four at a time, and then the rest singly."""
+    whole = sums_bytes & -4 * WORD
+    for offset in each(0, whole, 4 * WORD):
+        both, place = ir.pointer(durations - WORD + offset * 2), ir.pointer(sums + offset)
+        times, so_far = value(f"load <8 x i64>, {both}, align 8"), value(f"load <4 x i64>, {place}, align 8")
+        four = value(f"shufflevector <8 x i64> {times}, <8 x i64> undef, <4 x i32> <i32 1, i32 3, i32 5, i32 7>")
+        ir.emit(f"store <4 x i64> {value(f'add <4 x i64> {so_far}, {four}')}, {place}, align 8")
+    for offset in each(whole, sums_bytes, WORD):
+        store(sums + offset, load(sums + offset) + load(durations + offset * 2))
+
+
 @compiled
 def _add(route: Word, row: Word, row_bytes: Word) -> None:
     totals, duration = Totals(route, NATIVE), Row(row, NATIVE).duration
     sums, durations = route + Totals.SIZE, row + (ROW_HEAD + WORD)
-    for offset in each(0, totals.rows - sums, WORD):
-        store(sums + offset, load(sums + offset) + load(durations + offset * 2))
+    _add_durations(sums, totals.rows - sums, durations)
     totals.ticks += duration
     totals.shortest, totals.longest = ir.lesser(totals.shortest, duration), ir.greater(totals.longest, duration)
     with when((totals.calls & (totals.every - 1)) == 0):

@@ -10,7 +10,6 @@ from debugexec._measure.live.native.ir import Variable, Word, choose, compiled, 
 from debugexec._measure.live.native.layout import (
     INNER,
     NOT_TAKEN,
-    OBJECT_HEAD,
     OPENING,
     TAKEN,
     WORD,
@@ -26,8 +25,8 @@ _LAST_STRONG_REFERENCE, _LAST_WEAK_REFERENCE = 1, 2
 
 
 def _call_original(hook: Word, args: Word, count: Word, result: Word) -> Word:
-    original = Hook(hook, NATIVE).original
-    return ir.as_int32(ir.call_address(load(original + OBJECT_HEAD), original, args, count, result))
+    own = Hook(hook, NATIVE)
+    return ir.as_int32(ir.call_address(own.target, own.original, args, count, result))
 
 
 def _state_or_pass_through(hook: Word, args: Word, count: Word, result: Word) -> State[Word]:
@@ -74,15 +73,38 @@ def _unexpected_step(vm: Word, pc: Word, args: Word, count: Word) -> None:
     give(step_for(vm, pc | choose(is_opening, OPENING, 0), args, count))
 
 
-@compiled
-def kernel(hook: Word, args: Word, count: Word, result: Word) -> None:
-    """For a function that the VM calls itself. This is the path whose every instruction counts."""
-    state = _state_or_pass_through(hook, args, count, result)
+def _run_as_next_step(state: State[Word], hook: Word, args: Word, count: Word, result: Word) -> Word:
     pc, expected = load(state.pc), Step(Step(state.cursor, NATIVE).child, NATIVE)
     step = Variable(expected.address)
     with when(expected.key != pc, rarely=True):
         step.set(_unexpected_step(state.address, pc, args, ir.as_int32(count)))
-    give(_run_timed(state, Step(step.get(), NATIVE), hook, args, count, result))
+    return _run_timed(state, Step(step.get(), NATIVE), hook, args, count, result)
+
+
+@compiled
+def kernel(hook: Word, args: Word, count: Word, result: Word) -> None:
+    """For a function that the VM calls itself."""
+    give(_run_as_next_step(_state_or_pass_through(hook, args, count, result), hook, args, count, result))
+
+
+@compiled
+def kernel_from_cpp(hook: Word, args: Word, count: Word, result: Word) -> None:
+    """As `kernel`, for the VM to call with no adapter between. This is the path whose every instruction counts.
+
+    An error must be thrown here. C++ cannot unwind through our code, so we jump to the thrower and leave no frame.
+    """
+    state = State(Hook(hook, NATIVE).state, NATIVE)
+    with when(state.address == 0, rarely=True):
+        status = _call_original(hook, args, count, result)
+        _return_or_throw(status, hook, args, count, result)
+    _return_or_throw(_run_as_next_step(state, hook, args, count, result), hook, args, count, result)
+
+
+def _return_or_throw(status: Word, hook: Word, args: Word, count: Word, result: Word) -> None:
+    with when(status, rarely=True):
+        raiser = Hook(Hook(hook, NATIVE).raiser, NATIVE)
+        ir.jump_to(raiser.cpp_call, raiser.address, args, count, result)
+    give()
 
 
 @compiled
@@ -146,6 +168,7 @@ def delete(hook: Word, flags: Word) -> None:
 
 HOOKS = {
     "kernel": kernel,
+    "kernel from C++": kernel_from_cpp,
     "builtin": builtin,
     "inner": inner,
     "both": inner_or_kernel,

@@ -161,6 +161,12 @@ def call_address(function: Word, *args: Operand) -> Word:
     return call(pointer(function).removeprefix("ptr "), args)
 
 
+def jump_to(function: Word, *args: Operand) -> None:
+    """Leaves the compiled function for another with as many parameters, which returns in its stead."""
+    target = pointer(function).removeprefix("ptr ")
+    give(value(f"musttail call i64 {target}({', '.join(f'i64 {arg}' for arg in args)})"))
+
+
 def as_int32(word: Word) -> Word:
     """A C `int` that came in a 64-bit register, whose upper half is undefined."""
     return value(f"sext i32 {value(f'trunc i64 {word} to i32')} to i64")

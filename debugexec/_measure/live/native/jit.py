@@ -12,12 +12,17 @@ import tvm
 
 from debugexec._measure.live.native import clock, hooks, ir, values
 from debugexec._measure.live.native.layout import WORD
-from debugexec._measure.live.native.vm_internals import UnavailableError
+from debugexec._measure.live.native.vm_internals import UnavailableError, handle, process
 from debugexec._measure.peak import cpu
 from debugexec._process import logs
 from debugexec._runtime import compat
 
-_EXPORTED = {**hooks.HOOKS, "delete": hooks.delete, "synchronise": clock.synchronise, "allocate": values.allocate}
+def _fail(handle: ir.Word, args: ir.Word, count: ir.Word, result: ir.Word) -> None:
+    ir.give(-1)
+
+
+_FAIL = ir.compiled(_fail, "__tvm_ffi_fail")
+_EXPORTED = {"fail": _FAIL, **hooks.HOOKS, "delete": hooks.delete, "synchronise": clock.synchronise, "allocate": values.allocate}
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,8 @@ class Code:
     synchronise: Callable[[int], object]
     allocate: Callable[[int, int], int]
     thread_key: int
+    failing: int
+    """The address of a function object that TVM made of compiled code which only says that it failed."""
 
 
 def _write_addresses(handle: ir.Word, args: ir.Word, count: ir.Word, result: ir.Word) -> None:
@@ -51,12 +58,13 @@ def code() -> Code:
     except (RuntimeError, ValueError, AttributeError, OSError) as error:
         raise UnavailableError("this TVM's LLVM cannot compile the hooks") from error
     # A cache can call its hooks for as long as the process lives, so their code is never freed.
-    process = ctypes.CDLL(None)
-    process.TVMFFIObjectIncRef(ctypes.c_void_p(module.__chandle__()))
+    failing = module["fail"]
+    for kept in (module, failing):
+        process().TVMFFIObjectIncRef(ctypes.c_void_p(handle(kept)))
     key = ctypes.c_uint()
-    if process.pthread_key_create(ctypes.byref(key), None):
+    if process().pthread_key_create(ctypes.byref(key), None):
         raise UnavailableError("the process has no thread-local key left")
     addresses = dict(zip(_EXPORTED, table, strict=True))
     word = ctypes.c_int64
     synchronise = ctypes.CFUNCTYPE(word, word)(addresses["synchronise"])
-    return Code(addresses, synchronise, ctypes.CFUNCTYPE(word, word, word)(addresses["allocate"]), key.value)
+    return Code(addresses, synchronise, ctypes.CFUNCTYPE(word, word, word)(addresses["allocate"]), key.value, handle(failing))

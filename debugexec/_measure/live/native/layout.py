@@ -60,6 +60,10 @@ class Hook(Record[W]):
     safe_call = Field()
     cpp_call = Field()
     original = Field()
+    target = Field()
+    """What to call for the original: its `safe_call`, or the kernel's own code where that is known."""
+    raiser = Field()
+    """A function whose C++ side throws the error that the kernel left pending."""
     state = Field()
     """0 while the hook is switched off."""
     inner_key = Field()
@@ -199,6 +203,8 @@ class Taped(Record[W]):
     nbytes = Field()
 
 
+# So that the first four fields of a step, which are all that timing needs, share a line of the cache.
+ALIGNMENT = 4 * WORD
 DESCRIBED_PARAMETERS = 8
 ROW_HEAD = Row.SIZE + 48 * WORD
 TIMES = 2 * WORD

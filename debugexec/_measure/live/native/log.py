@@ -5,7 +5,7 @@ import mmap
 import os
 import struct
 
-from debugexec._measure.live.native.layout import TAPE_BYTES, WORD, Header, Memory
+from debugexec._measure.live.native.layout import ALIGNMENT, TAPE_BYTES, WORD, Header, Memory
 
 LOG_BYTES = 1 << 30
 _MOST_TAPES = 8
@@ -30,7 +30,7 @@ class Log:
             mapping = mmap.mmap(descriptor, nbytes)
         log = Log(mapping, ctypes.addressof(ctypes.c_char.from_buffer(mapping)))
         header = log.header
-        header.base, header.free = log.base, log.base + Header.SIZE
+        header.base, header.free = log.base, log.base + (Header.SIZE + ALIGNMENT - 1 & -ALIGNMENT)
         header.limit = header.tapes_free = log.base + LOG_BYTES
         header.tapes_limit = log.base + nbytes
         return log

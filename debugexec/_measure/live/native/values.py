@@ -3,6 +3,7 @@
 from debugexec._measure.live.native import ir
 from debugexec._measure.live.native.ir import Operand, Variable, Word, choose, compiled, each, give, load, store, when
 from debugexec._measure.live.native.layout import (
+    ALIGNMENT,
     ANY,
     DLTENSOR,
     OBJECT_HEAD,
@@ -24,7 +25,7 @@ _DEVICE, _RANK, _DTYPE, _SHAPE, _BYTE_OFFSET = 8, 16, 20, 24, 40
 @compiled
 def allocate(log: Word, nbytes: Word) -> None:
     """Zeroed memory, or 0 when the log is full."""
-    header = Header(log, NATIVE)
+    header, nbytes = Header(log, NATIVE), (nbytes + ALIGNMENT - 1) & -ALIGNMENT
     with when(header.free + nbytes > header.limit):
         give(0)
     address = ir.fetch_and_add(log, nbytes)

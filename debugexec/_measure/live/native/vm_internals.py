@@ -24,7 +24,8 @@ _DEVICE_INDEX, _ARGUMENTS = 77, (1234567, 7654321)
 # The probe's functions, in the order of its table: the first instruction, the end, and the count of parameters.
 _INNER, _OUTER = (0, 3, 1), (3, 7, 2)
 _TABLE_LENGTH = 3
-_FUNCTION_STATE = (5 * WORD, 6 * WORD)
+# Where a function object may keep the address of a kernel's code.
+FUNCTION_STATE = (5 * WORD, 6 * WORD)
 
 
 class UnavailableError(Exception):
@@ -49,7 +50,7 @@ class Internals:
         found: list[compat.Module] = []
         receiver = tvm.runtime.convert(found.append)
         argument, result = (ctypes.c_int64 * 2)(MODULE, word_at(handle(vm) + self.executable)), (ctypes.c_int64 * 2)()
-        ctypes.CDLL(None).TVMFFIFunctionCall(ctypes.c_void_p(handle(receiver)), argument, 1, result)
+        process().TVMFFIFunctionCall(ctypes.c_void_p(handle(receiver)), argument, 1, result)
         return found.pop()
 
     def device_of(self, vm: compat.Module) -> compat.Device:
@@ -65,16 +66,9 @@ class Internals:
         return ctypes.c_int64.from_address(word_at(handle(vm) + self.pool) + index * ANY + WORD)
 
     def library_of(self, vm: compat.Module, table: Sequence[str]) -> Path | None:
-        """The file that holds the kernels, if they were loaded from one. A kernel's object starts with its address."""
-        found, process = _SymbolInfo(), ctypes.CDLL(None)
-        for index, name in enumerate(table):
-            if not name.startswith("vm.builtin."):
-                function = self.slot(vm, index).value
-                for offset in _FUNCTION_STATE:
-                    is_symbol = process.dladdr(ctypes.c_void_p(word_at(function + offset)), ctypes.byref(found))
-                    if is_symbol and found.symbol == f"__tvm_ffi_{name}".encode():
-                        return Path(os.fsdecode(found.file)).absolute()
-        return None
+        """The file that holds the kernels, if they were loaded from one."""
+        symbols = (symbol_of(self.slot(vm, index).value, name) for index, name in enumerate(table) if "." not in name)
+        return next((Path(os.fsdecode(symbol.file)).absolute() for symbol in symbols if symbol), None)
 
     def is_started(self, vm: compat.Module) -> bool:
         return word_at(handle(vm) + self.devices) != 0
@@ -90,6 +84,25 @@ class _SymbolInfo(ctypes.Structure):
         ("symbol", ctypes.c_char_p),
         ("at", ctypes.c_void_p),
     )
+
+
+def symbol_of(function: int, name: str) -> _SymbolInfo | None:
+    """For a kernel of a loaded library, the system's record of the code whose address the function object holds."""
+    found = _SymbolInfo()
+    for offset in FUNCTION_STATE:
+        address = word_at(function + offset)
+        is_symbol = process().dladdr(ctypes.c_void_p(address), ctypes.byref(found))
+        if is_symbol and found.at == address and found.symbol == f"__tvm_ffi_{name}".encode():
+            return found
+    return None
+
+
+@functools.cache
+def process() -> ctypes.CDLL:
+    """The C library and tvm-ffi."""
+    functions = ctypes.CDLL(None)
+    functions.calloc.restype = ctypes.c_int64
+    return functions
 
 
 def handle(value: compat.Value) -> int:
@@ -118,7 +131,7 @@ def internals() -> Internals:
 class _Probe:
     def __init__(self, read_end: int, write_end: int) -> None:
         self._pipe = read_end, write_end
-        self._write = ctypes.CDLL(None).write
+        self._write = process().write
         self._vm = 0
         self._pcs: set[int] = set(_SEARCHED)
         self._frames: set[int] = set(_SEARCHED)
