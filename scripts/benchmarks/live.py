@@ -2,8 +2,8 @@
 
     python scripts/benchmarks/live.py MINILM.onnx [--llama FOLDER --library FILE] [--vm-profile PYTHON] [--quick]
 
-MINILM.onnx is as for cost.py. FOLDER and FILE are those of llama.py, such as HuggingFaceTB/SmolLM2-135M-Instruct and its
-library. PYTHON is an interpreter with TVM 0.21. Run it on an idle machine.
+MINILM.onnx is as for cost.py. FOLDER and FILE are those of llama.py, such as HuggingFaceTB/SmolLM2-135M-Instruct
+and its library. PYTHON is an interpreter with TVM 0.21. Run it on an idle machine.
 """
 
 import argparse

@@ -12,7 +12,7 @@ import pkgutil
 import runpy
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -67,10 +67,16 @@ def _run_as_main(job: Job) -> None:
 def _without_our_frames(
     show: Callable[..., object], kind: type[BaseException], error: BaseException, frames: TracebackType | None
 ) -> None:
-    frames = frames and frames.tb_next
-    while frames and str(frames.tb_frame.f_globals.get("__name__")).startswith("debugexec."):
-        frames = frames.tb_next
+    for ours in _each_frame(frames):
+        if ours.tb_frame.f_code is _run_as_main.__code__:
+            frames = ours.tb_next
     show(kind, error.with_traceback(frames), frames)
+
+
+def _each_frame(frames: TracebackType | None) -> Iterator[TracebackType]:
+    while frames:
+        yield frames
+        frames = frames.tb_next
 
 
 class _Interception:

@@ -23,7 +23,15 @@ from debugexec._measure.live.native.layout import (
 )
 from debugexec._measure.live.native.log import Log
 from debugexec._measure.live.native.reading import Attached, inner_key
-from debugexec._measure.live.native.vm_internals import FUNCTION_STATE, UnavailableError, handle, internals, process, symbol_of, word_at
+from debugexec._measure.live.native.vm_internals import (
+    FUNCTION_STATE,
+    UnavailableError,
+    handle,
+    internals,
+    process,
+    symbol_of,
+    word_at,
+)
 from debugexec._measure.live.plan import Plan, Wishes
 from debugexec._runtime import compat
 

@@ -17,12 +17,19 @@ from debugexec._measure.peak import cpu
 from debugexec._process import logs
 from debugexec._runtime import compat
 
+
 def _fail(handle: ir.Word, args: ir.Word, count: ir.Word, result: ir.Word) -> None:
     ir.give(-1)
 
 
 _FAIL = ir.compiled(_fail, "__tvm_ffi_fail")
-_EXPORTED = {"fail": _FAIL, **hooks.HOOKS, "delete": hooks.delete, "synchronise": clock.synchronise, "allocate": values.allocate}
+_EXPORTED = {
+    "fail": _FAIL,
+    **hooks.HOOKS,
+    "delete": hooks.delete,
+    "synchronise": clock.synchronise,
+    "allocate": values.allocate,
+}
 
 
 @dataclass(frozen=True)
@@ -67,4 +74,6 @@ def code() -> Code:
     addresses = dict(zip(_EXPORTED, table, strict=True))
     word = ctypes.c_int64
     synchronise = ctypes.CFUNCTYPE(word, word)(addresses["synchronise"])
-    return Code(addresses, synchronise, ctypes.CFUNCTYPE(word, word, word)(addresses["allocate"]), key.value, handle(failing))
+    return Code(
+        addresses, synchronise, ctypes.CFUNCTYPE(word, word, word)(addresses["allocate"]), key.value, handle(failing)
+    )

@@ -57,8 +57,8 @@ class Log:
     def touch_ahead(self, nbytes: int) -> None:
         """Has the system provide the next pages now, and not one by one during the user's calls."""
         start = self.header.free - self.base + mmap.PAGESIZE
-        pages = slice(start, start + nbytes, mmap.PAGESIZE)
-        self.mapping[pages] = bytes(len(range(pages.start, pages.stop, pages.step)))
+        end = min(start + nbytes, LOG_BYTES)
+        self.mapping[start : end : mmap.PAGESIZE] = bytes(len(range(start, end, mmap.PAGESIZE)))
 
 
 class OverwrittenError(Exception):
