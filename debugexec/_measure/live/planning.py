@@ -49,7 +49,8 @@ def table_of(listing: Listing) -> tuple[str, ...]:
 def outline(executable: compat.Module | None, device: compat.Device | None, library: Path | None = None) -> Plan:
     """A plan without the bytecode. `library` is the file that the executable was loaded from."""
     if executable is None:
-        return Plan(_conditions(None, device, None), (next(_unknown_code),))
+        conditions = replace(_conditions(None, device, None), names_note="Use `debugexec run` to get them.")
+        return Plan(conditions, (next(_unknown_code),))
     listing = visible_listing(executable)
     digest = fingerprint(listing.text)
     info = _description_beside(library, digest) or description_of(executable)

@@ -195,6 +195,8 @@ class _Follower:
         elif isinstance(value, _Cell) and value.source.node is not None:
             made = self._described.graph.nodes[value.source.node].outputs[value.source.output]
             yield replace(value.source, shape=made.shape, dtype=made.dtype)
+        elif isinstance(value, _Cell) and value.source.role == "input":
+            yield value.source
         else:
             yield Argument("other")
 

@@ -1,8 +1,9 @@
 """Turning a journal and the hooks' log into a live run on disk. It needs no TVM."""
 
+import hashlib
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from debugexec._measure.live.measured import CapturedCall, EntryLog, Graph, Plac
 from debugexec._measure.live.native.log import Log
 from debugexec._measure.live.native.reading import Attached, Reader
 from debugexec._measure.live.plan import Plan, Wishes
-from debugexec._types import Conditions, Failure, Node, Run, Span
+from debugexec._types import Argument, Conditions, Failure, Node, Run, Span, TensorInfo
 from debugexec._types.live import Capture, Entry, KeptCalls, LiveIndex, Route
 from debugexec._version import VERSION
 from debugexec._workflows.live import findings, notes
@@ -154,8 +155,11 @@ class _Storing:
             ]
             return replace(node, outputs=tuple(outputs))
 
-        _write_nodes(writer, plan, list(map(with_values, graph.nodes)), has_costs=True)
-        writer.update(inputs=tuple(inputs))
+        outermost = [node for node, parent in zip(graph.nodes, graph.parents, strict=True) if parent is None]
+        _write_nodes(writer, plan, list(map(with_values, outermost)), has_costs=True)
+        hashes = {str(info.name): hashlib.sha256(array.tobytes()).hexdigest() for info, array in captured.inputs}
+        conditions = replace(writer.run.conditions, input_sha256=hashes)
+        writer.update(inputs=tuple(inputs), outputs=tuple(_results(graph, inputs)), conditions=conditions)
         writer.finish() if graph.is_whole else writer.abandon(KernelError("The call did not reach its end."))
         return Capture(self._name(plan, graph), captured.call, self._relative(writer))
 
@@ -164,6 +168,16 @@ class _Storing:
 
     def _relative(self, writer: RunWriter) -> str:
         return writer.folder.relative_to(self._writer.folder).as_posix()
+
+
+def _results(graph: Graph, inputs: Sequence[TensorInfo]) -> Iterator[Argument]:
+    """The outputs of a captured call. An object that it was given and hands back, such as a cache, is not one."""
+    given = {info.name: info for info in inputs}
+    for output in graph.outputs:
+        if output.role != "input":
+            yield output
+        elif info := given.get(output.name):
+            yield replace(output, shape=info.shape, dtype=info.dtype)
 
 
 def _write_nodes(writer: RunWriter, plan: Plan, nodes: Sequence[Node], has_costs: bool) -> None:
