@@ -129,6 +129,7 @@ def test_growth_with_the_shapes(tmp_path):
     assert (shape["values"], shape["times_us"]) == ([4, 16, 64], [26, 290, 4226])
     assert {"shapes": [[1, 4], None], "kept": lengths.count(4), "mean_us": 26} in found["shapes"]
     assert "grows with tokens[1], from 26.0 µs at 4 to 4.23 ms at 64" in text(folder)
+    assert "shapes changed between calls" in text(folder)
     lone = Calls("embed", ONE, [[48]] + [[8]] * 99, shapes=[(5,)] + [(1,)] * 99)
     assert "10.0 µs at 1 (99 calls) and 50.0 µs at 5 (1 call). The calls are too few" in text(
         write_live(tmp_path, [lone])

@@ -24,9 +24,11 @@ _SHARED_SCRIPTS = (
 _PLAIN_DATA_BYTES = 2_000_000
 
 
-def render(title: str, lead: Sequence[str], data: Mapping[str, Any], scripts: Sequence[str]) -> str:
+def render(
+    title: str, lead: Sequence[str], data: Mapping[str, Any], scripts: Sequence[str], styles: Sequence[str] = ()
+) -> str:
     """`lead` is all that shows where scripts are off. One of `scripts` defines `buildPage(data)`."""
-    style = "\n".join(_asset(f"{name}.css") for name in _STYLES)
+    style = "\n".join(_asset(f"{name}.css") for name in (*_STYLES, *styles))
     sources = [_asset(f"{name}.js") for name in (*_SHARED_SCRIPTS, *scripts)]
     script = "\n".join(['"use strict";', *sources, "start();"])
     # All in ASCII: a page saved in another encoding would fail its own hashes.

@@ -124,6 +124,8 @@ def growth_line(curve: Curve) -> str:
 def footnotes(subject: Subject) -> list[str]:
     index = subject.index
     lines = ["Timing: live (each kernel ran once, in the program's own calls).", *index.notes, *_uncounted(subject)]
+    if subject.calls and len(subject.calls.route.shapes) > 1:
+        lines.append("The arguments' shapes changed between calls. The nodes' shapes and sizes are those of one call.")
     if index.captures:
         folder = shlex.quote(str(subject.overview.run.path))
         lines.append(f"Captured: {describe_captures(index.captures)}. `debugexec tensors {folder}` shows the tensors.")

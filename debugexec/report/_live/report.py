@@ -28,6 +28,11 @@ class LiveReport(Report):
     def markdown(self) -> str:
         return markdown.render(self._sheet(True, None))
 
+    def html(self) -> str:
+        from debugexec.report._live.page import live_page  # a table should not wait for this import
+
+        return live_page(self._subject)
+
     def trace(self) -> str:
         return trace(self._subject)
 

@@ -16,11 +16,19 @@ from debugexec.report._profile.view import Record, View, document, node_record
 from debugexec.report._tensor_listing import describe_argument
 
 MAX_TIR_CHARACTERS = 3_000_000
-_SCRIPTS = ("histogram", "icicle", "roofline", "profile_summary", "profile_node", "profile")
+VIEW_SCRIPTS = ("histogram", "icicle", "roofline", "profile_summary", "profile_node", "profile")
 
 
 def profile_page(summary: Summary) -> str:
-    report = document(summary, View())
+    alarms, footnotes = prose.alarms(summary), prose.footnotes(summary)
+    data = page_data(summary, document(summary, View()), alarms, footnotes)
+    # A Windows path takes either separator, and the dump may come from either system.
+    title = PureWindowsPath(summary.run.conditions.model or summary.dump.path).name or "Profile"
+    return page.render(title, alarms + prose.headline(summary) + footnotes, data, (*VIEW_SCRIPTS, "profile_page"))
+
+
+def page_data(summary: Summary, report: Record, alarms: list[str], footnotes: list[str]) -> Record:
+    """`report`, which is the JSON with every node in order, and all else that the views need."""
     slowest_first = sorted(summary.rows, key=lambda row: -row.typical_us)
     suspects = [found.node for found in (summary.first_nan, summary.first_nonfinite) if found and found.node]
     by_interest = {node.index: node for node in (*suspects, *(row.node for row in slowest_first))}
@@ -31,11 +39,10 @@ def profile_page(summary: Summary) -> str:
     failed = _add_failed_node(summary, report["nodes"], tensors)
     kernels = _kernels(summary, [*failed, *slowest_first])
     named = any(row.node.layers for row in summary.rows)
-    alarms = prose.alarms(summary)
-    data = {
+    return {
         **report,
         "alarms": alarms,
-        "footnotes": prose.footnotes(summary),
+        "footnotes": footnotes,
         "omissions": _omissions(tensors, kernels),
         "samples_needed": SAMPLES_NEEDED,
         "kernels": kernels,
@@ -43,9 +50,6 @@ def profile_page(summary: Summary) -> str:
         "tree": _branch(rollup.by_layer(summary.rows)) if named else None,
         "folded_tree": _branch(rollup.by_layer(summary.rows, fold=True)) if named else None,
     }
-    # A Windows path takes either separator, and the dump may come from either system.
-    title = PureWindowsPath(summary.run.conditions.model or summary.dump.path).name or "Profile"
-    return page.render(title, alarms + prose.headline(summary) + data["footnotes"], data, _SCRIPTS)
 
 
 def _add_failed_node(summary: Summary, records: list[Record], tensors: histograms.TensorHistograms) -> list[NodeRow]:

@@ -1,4 +1,4 @@
-// The page of `debugexec report`.
+// The views of a run's nodes, which the pages of `debugexec report` share.
 
 /** The time that nodes are ranked by, which one outlier does not move. */
 const typicalUs = (node) => node.typical_us ?? 0;
@@ -120,6 +120,7 @@ function timeFlowSection(data) {
 
 function whyNoRoofline(data) {
   if (!data.total_us) return "No node was timed, so there are no speeds to plot.";
+  if (data.shapes?.length > 1) return "The calls have different shapes, so no one count of FLOPs fits their mean time.";
   if (data.nodes.some((node) => node.flops != null))
     return "No timed node does arithmetic, so there are no speeds to plot.";
   return "This dump has no FLOP counts. They come from the kernels' TIR, which only a model built by debugexec carries.";
@@ -149,7 +150,8 @@ function memorySection(data) {
   );
 }
 
-function buildPage(data) {
+/** Offers the nodes for selection. Gives their sections, and the tree of layers with repeated blocks joined. */
+function profileViews(data) {
   const suspect = data.nodes.find((node) => node.index === (data.first_nan ?? data.first_nonfinite)?.index);
   data.slowest = data.total_us ? greatestBy(data.nodes, typicalUs) : null;
   selection.offer(data.nodes, data.nodes.find((node) => node.failed) ?? suspect ?? data.slowest ?? data.nodes[0]);
@@ -163,5 +165,5 @@ function buildPage(data) {
     rooflineSection(data.nodes, data.conditions.peak, whyNoRoofline(data)),
     memorySection(data),
   ];
-  return { sections: [profileSummary(data, folded), views], inspect: (node) => inspectProfiledNode(node, data) };
+  return { folded, views };
 }

@@ -8,7 +8,8 @@ const ranOnce = (node) => node.sample_kind === "single call";
 
 function tooFewSamples(names, data) {
   const needs = names.map((name) => `${name} needs ${data.samples_needed[name]}`).join(", ");
-  return names.length > 0 && note(`* Too few samples (${needs}); raise number or repeat.`);
+  const remedy = data.timing === "live" ? "" : "; raise number or repeat";
+  return names.length > 0 && note(`* Too few samples (${needs})${remedy}.`);
 }
 
 function timeBlock(node, data) {
@@ -19,7 +20,8 @@ function timeBlock(node, data) {
   }
   const singly = node.sample_kind === "calls";
   return block(
-    `Time · ${counted(node.samples, singly ? "call" : "repeat mean")}`,
+    `Time · ${counted(node.samples, singly ? "call" : "repeat mean")}` +
+      (node.kept < node.samples ? `, ${whole(node.kept)} kept` : ""),
     figures([
       ["Mean", duration(node.mean_us)],
       ...PERCENTILES.map((name) => [name, percentileText(node, name)]),
@@ -48,9 +50,10 @@ function workBlock(node, peak) {
   );
 }
 
-function valuesView(output, command) {
+function valuesView(output, command, data) {
   const { stats, counts } = output;
   if (output.problem) return note(`No histogram: ${output.problem}`);
+  if (data.timing === "live") return note("A live run has values only in its captured calls.");
   if (!output.stored)
     return note(
       `${stats ? "No histogram: the values were" : "The values and their statistics were"} not stored. Profile with --tensors all.`,
@@ -65,7 +68,7 @@ function valuesView(output, command) {
   return histogram({ counts, x, noun: "values", logCounts: true });
 }
 
-function outputBlock(node, output, position) {
+function outputBlock(node, output, position, data) {
   const stats = output.stats;
   const nonFinite = [
     [stats?.nan, "NaN"],
@@ -84,7 +87,7 @@ function outputBlock(node, output, position) {
           nonFinite.length ? nonFinite.map(([count, name]) => badge(`${whole(count)} ${name}`, "bad")) : "none",
         ],
       ]),
-    valuesView(output, `debugexec tensors DUMP ${node.index}`),
+    valuesView(output, `debugexec tensors DUMP ${node.index}`, data),
   );
 }
 
@@ -128,7 +131,7 @@ function inspectProfiledNode(node, data) {
   const why = node.failed ? " · failed" : node === data.slowest ? " · the slowest" : "";
   const measured = !node.unfinished && [
     timeBlock(node, data),
-    node.outputs.map((output, position) => outputBlock(node, output, position)),
+    node.outputs.map((output, position) => outputBlock(node, output, position, data)),
     workBlock(node, data.conditions.peak),
   ];
   return [

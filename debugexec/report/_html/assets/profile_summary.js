@@ -81,7 +81,8 @@ function adviceBlock(data) {
     data.nodes.some((node) => node.samples > 1)
       ? "None. Nothing in this run points to a known cause of slowness." +
           (data.kernels.length ? "" : " Schedules were not examined: that takes a model built by debugexec.")
-      : "None, as one sample of each node is too few to advise on. Raise number or repeat.",
+      : "None, as one sample of each node is too few to advise on." +
+          (data.timing === "live" ? "" : " Raise number or repeat."),
   );
   return block("Advice", data.advice.length ? data.advice.map(entry) : none);
 }

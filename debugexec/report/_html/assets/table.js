@@ -18,7 +18,8 @@ function indexColumn() {
 function nodeColumns(nodes) {
   const shortenName = shortener(nodes.map((node) => node.name));
   const secondLine = (node) => {
-    const [first, ...rest] = [node.name !== nodeTitle(node) && node.name, node.shape].filter(Boolean);
+    const inside = node.parent != null && `inside node ${node.parent}`;
+    const [first, ...rest] = [node.name !== nodeTitle(node) && node.name, inside, node.shape].filter(Boolean);
     const suffix = rest.map((text) => ` · ${text}`).join("");
     return first && fittedName(first, first === node.name ? shortenName : () => [], { suffix, style: "second" });
   };
