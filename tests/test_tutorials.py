@@ -25,6 +25,7 @@ TUTORIALS = [
     "profile_matmul",
     "profile_ndarray",
     "profile_imageiter",
+    "profile_generation",
     "inspect_dump",
     "find_wrong_node",
     "speed_up_model",
@@ -56,7 +57,7 @@ def slice_counts(folder):
 def test_only_the_public_interface_is_used(name):
     tree = ast.parse((SCRIPTS / f"{name}.py").read_text())
     names = [getattr(node, field, None) or "" for node in ast.walk(tree) for field in ("attr", "module", "name")]
-    assert [name for name in names if name.startswith("_") or "._" in name] == []
+    assert [name for name in names if name != "__init__" and (name.startswith("_") or "._" in name)] == []
 
 
 def test_profile_executor(tutorial):
@@ -143,3 +144,10 @@ def test_speed_up_model(tutorial):
     for step in steps:
         np.testing.assert_allclose(step.outputs[0], np.maximum(np.matmul(*step.inputs), 0), atol=1e-4)
     assert step.node.layers == ("/layer.2/MatMul", "/layer.2/Relu")
+
+
+def test_profile_generation(tutorial):
+    output, folder = tutorial("profile_generation")
+    assert "attention.k_proj" in output
+    counts = slice_counts(folder)
+    assert (counts["sample"], counts["decode"], counts["embed"]) == (24, 24, 48)
