@@ -36,8 +36,8 @@ lane_main() {
 
 # The oldest TVM that `build` takes. A short selection crosses each feature that depends on TVM's version.
 lane_previous() {
-    environment previous --editable ".[onnx,rpc]" "apache-tvm==0.26.0" hypothesis pytest pytest-timeout
-    "$python" -m pytest -q \
+    environment previous --editable ".[onnx,rpc]" "apache-tvm==0.26.0" hypothesis pytest pytest-timeout pytest-xdist
+    "$python" -m pytest -q -n 2 --dist loadfile \
         tests/frontends \
         tests/executor/test_relax_models.py \
         tests/commands/test_profile.py::test_a_built_library_keeps_its_names_and_is_left_untouched \
@@ -50,8 +50,8 @@ lane_previous() {
 }
 
 lane_torch() {
-    environment torch --editable ".[onnx]" "torch==2.13.0" hypothesis pytest pytest-timeout
-    "$python" -m pytest -q tests/torch_lane
+    environment torch --editable ".[onnx]" "torch==2.13.0" hypothesis pytest pytest-timeout pytest-xdist
+    "$python" -m pytest -q -n 2 --dist loadfile tests/torch_lane
 }
 
 # Apache publishes no 0.19 wheel, so this lane uses a third party's build of it.
