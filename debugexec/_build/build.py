@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
+from debugexec._base import refuse_foreign_file
 from debugexec._build.foreign import Executable, SourceModel, Target
 from debugexec._build.importers.onnx_model import model_sha256
 from debugexec._build.importers.source import FORMATS, Imported
@@ -95,6 +96,7 @@ def require_current_tvm(feature: str = "debugexec.build") -> ModuleType:
 def model_path(model: SourceModel) -> Path | None:
     if not isinstance(model, (str, os.PathLike)):
         return None
+    refuse_foreign_file(Path(model))
     path = Path(model).absolute()
     if not path.is_file():
         raise InputError(f"There is no model file {os.fspath(model)!r}.")

@@ -1,3 +1,4 @@
+import gzip
 import hashlib
 import json
 import sys
@@ -11,6 +12,7 @@ from support.onnx_models import make_model, node, out
 from support.site_runs import info_of, run_plain
 from tvm import relax
 
+import debugexec
 from debugexec._build import pipelines, schedules
 from debugexec._build.build import build
 from debugexec._build.export import save
@@ -203,3 +205,13 @@ def test_only_a_foreign_failure_is_blamed_on_the_model(monkeypatch):
     monkeypatch.setattr(schedules, "_schedule_block", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         build(tiny(), schedule="reorder")
+
+
+def test_a_file_that_is_no_model_is_named_for_what_it_is(tmp_path):
+    onnx.save(tiny(), path := tmp_path / "model.onnx")
+    built = build(path)
+    (packed := tmp_path / "packed.onnx").write_bytes(gzip.compress(path.read_bytes()))
+    with pytest.raises(InputError, match=r"packed\.onnx is .*gunzip"):
+        build(packed)
+    with pytest.raises(InputError, match=r"packed\.onnx is .*gunzip"):
+        debugexec.check(built, {}, source=packed)

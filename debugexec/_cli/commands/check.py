@@ -14,6 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_dump_root(parser)
     parser.add_argument("--source", metavar="FILE", type=Path, help="the model that a .so was built from, if it moved")
     parser.add_argument("--device", metavar="cuda:0", help="default: the target's kind of device")
+    parser.add_argument("--no-stage", action="store_true", help="do not look for the compiler pass at fault")
     output.add_verdict_options(parser)
     options.add_timeout(parser)
     options.add_build(parser)
@@ -21,7 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     model, tolerance = ModelSource.parse(args.model, device=args.device), Tolerance(args.rtol, args.atol)
-    job = CheckJob(model, tuple(args.inputs), options.build_options(args), args.source, tolerance, args.out)
+    build = options.build_options(args)
+    job = CheckJob(model, tuple(args.inputs), build, args.source, tolerance, args.out, not args.no_stage)
     result = check_in_child(job, args.timeout)
     status = output.emit_verdict(result, args)
     sys.stdout.flush()

@@ -29,6 +29,7 @@ def check(
     rtol: float | None = None,
     atol: float | None = None,
     out: str | os.PathLike[str] | None = None,
+    stage: bool = True,
 ) -> DivergenceReport:
     """Finds the first node at which a TVM build departs from ONNX Runtime or eager torch.
 
@@ -42,6 +43,7 @@ def check(
         device: A TVM device or its name. By default, the first of the target's kind.
         rtol, atol: An element agrees within `atol + rtol * |reference|`. By default they follow the dtype.
         out: A folder that gets the run's dump, with a reproducer of any fault. By default nothing is kept.
+        stage: False skips the search for the compiler stage at which the values go wrong.
     """
     tolerance = Tolerance(rtol, atol)
     if isinstance(inputs, (str, os.PathLike)):
@@ -53,7 +55,8 @@ def check(
     parsed = ModelSource.parse(model, device=device)
     fuse = fuse or (pipeline is not None and not parsed.is_source)  # the pipeline says how that build was fused
     options = BuildOptions.of(target=target, input_shapes=input_shapes, pipeline=pipeline, fuse=fuse, schedule=schedule)
-    return _check_here(CheckJob(parsed, given, options, source, tolerance, None if out is None else Path(out)))
+    folder = None if out is None else Path(out)
+    return _check_here(CheckJob(parsed, given, options, source, tolerance, folder, bool(stage)))
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,7 @@ class CheckJob:
     """The source model of a compiled one, where its description does not lead to it."""
     tolerance: Tolerance
     out: Path | None
+    find_stage: bool = True
 
 
 def check_in_child(job: CheckJob, timeout: float | None) -> DivergenceReport:
@@ -82,6 +86,7 @@ def _check_here(job: CheckJob) -> DivergenceReport:
     from debugexec._workflows.check.procedure import check_subject, open_subject
 
     subject = open_subject(job.model, job.source, job.options)
+    subject = replace(subject, recipe=replace(subject.recipe, find_stage=job.find_stage))
     if isinstance(job.inputs, tuple):
         subject.session.read_inputs(job.inputs)
     else:

@@ -29,6 +29,7 @@ class Recipe:
     device: compat.Device
     is_exact: bool
     """False where the build had passes of the user's, which are not at hand."""
+    find_stage: bool = True
 
 
 @dataclass(frozen=True)

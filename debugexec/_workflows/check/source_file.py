@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from debugexec._base import parse_document
+from debugexec._base import parse_document, refuse_foreign_file
 from debugexec._build.importers.onnx_model import model_sha256
 from debugexec._types import BuildInfo, path_beside
 from debugexec.errors import InputError
@@ -35,4 +35,5 @@ def find_source(info: BuildInfo, library: Path | None, given: Any) -> Any:
     for place in present:
         if info.source_sha256 in (None, model_sha256(place)):
             return place
+    refuse_foreign_file(present[0])
     raise InputError(f"{present[0]} has changed since this build was made from it. Build again, or check it directly.")
