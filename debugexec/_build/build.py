@@ -61,7 +61,7 @@ def compile_model(model: SourceModel, options: BuildOptions) -> tuple[BuildInfo,
     path = model_path(model)
     name = path.name if path else "the model"
     with progress.phase(f"importing {name}"):
-        imported = _import(path or model, options.input_shapes)
+        imported = import_model(path or model, options.input_shapes)
     names = NameTracker()
     names.start(imported)
     lowered = imported.module
@@ -115,7 +115,7 @@ def source_kind(model: SourceModel) -> str | None:
     return next((each.name for each in FORMATS if classes.intersection(each.class_names)), None)
 
 
-def _import(model: SourceModel, shapes: Mapping[str, Shape]) -> Imported:
+def import_model(model: SourceModel, shapes: Mapping[str, Shape]) -> Imported:
     for each in FORMATS:
         if each.name == source_kind(model):
             return importlib.import_module(f"debugexec._build.importers.{each.importer}").import_model(model, shapes)

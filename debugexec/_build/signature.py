@@ -5,10 +5,12 @@ from collections.abc import Mapping
 import tvm
 from tvm import relax
 
+from debugexec._base import listing
 from debugexec._build.dimensions import plain_text
 from debugexec._build.foreign import Expr, IRModule, RelaxFunction, Var
 from debugexec._build.shapes import Shape
 from debugexec._types import InputSpec
+from debugexec.errors import InputError
 
 
 def relax_functions(module: IRModule) -> dict[str, RelaxFunction]:
@@ -17,6 +19,14 @@ def relax_functions(module: IRModule) -> dict[str, RelaxFunction]:
 
 def entry_functions(module: IRModule) -> dict[str, RelaxFunction]:
     return {name: each for name, each in relax_functions(module).items() if "global_symbol" in (each.attrs or ())}
+
+
+def entry_name(module: IRModule) -> str:
+    """The function that runs when none is chosen."""
+    names = list(entry_functions(module))
+    if "main" not in names and len(names) != 1:
+        raise InputError(f"The module has the public functions {listing(names)}. Keep one, or call one of them main.")
+    return "main" if "main" in names else names[0]
 
 
 def describe_inputs(module: IRModule, source_names: Mapping[str, str]) -> dict[str, tuple[InputSpec, ...]]:

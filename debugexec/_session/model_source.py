@@ -51,7 +51,7 @@ class ModelSource:
                 raise InputError(f"--lib goes with a graph's .json file, and {path} is not one. Leave it out.")
             is_library = kind in LIBRARIES or library_suffix(path)
             return cls(path, lib=path, **rest) if is_library else cls(path, source=path, **rest)
-        if isinstance(model, (tuple, list)):
+        if isinstance(model, (tuple, list)) and not source_kind(model):
             if len(model) not in (2, 3) or not all(map(as_path, model[2:])):
                 raise InputError(f"{what} must be a path, (graph, lib), or (graph, lib, the path of a .params file).")
             params = Path(model[2]) if len(model) == 3 else None

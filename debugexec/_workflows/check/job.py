@@ -33,10 +33,11 @@ def check(
 ) -> DivergenceReport:
     """Finds the first node at which a TVM build departs from ONNX Runtime or eager torch.
 
+    A Relax module or an `nn.Module` has no such framework, and is checked against its own plainest build.
+
     Args:
-        model: An ONNX file or ModelProto, or a `.pt2` file or ExportedProgram, to build. Or a build:
-            the `(graph, lib)` from `build`, or a saved library's path.
-        inputs: Arrays by name, or a file of them.
+        model: Any model that `build` takes. Or a build: the `(graph, lib)` from `build`, or a saved library's path.
+        inputs: Arrays by name, or a file of them. Weights that are parameters of a Relax module are among them.
         target, input_shapes, pipeline, fuse, schedule: As for `build`. For a model that is built already,
             `pipeline` and `schedule` say which passes of your own it had, so that a fault can be narrowed.
         source: The source model of a build that was not made from a file, or whose file has moved.

@@ -17,7 +17,7 @@ from debugexec._dump.reader import open_dump
 from debugexec._measure import run
 from debugexec._measure.plan import Selection
 from debugexec._process import progress
-from debugexec._runtime import loading
+from debugexec._runtime import loading, tensors
 from debugexec._session.model_source import ModelSource
 from debugexec._session.session import Session
 from debugexec._types import BuildInfo, Provenance
@@ -55,7 +55,7 @@ def open_subject(model: ModelSource, source: Any, options: BuildOptions) -> Subj
         return _open_compiled(model, source, options)
     if source is not None:
         raise InputError("A source goes with a compiled model, and this model is a source itself. Leave it out.")
-    framework = open_framework(model.source)
+    framework = open_framework(model.source, options)
     built = replace(model, source=framework.model, options=options).compiled()  # spares reading the file again
     session = Session.open(built)
     if model.path:
@@ -69,13 +69,14 @@ def _open_compiled(model: ModelSource, source: Any, given: BuildOptions) -> Subj
     info = loading.describe(model.graph, model.lib)
     if not isinstance(info, BuildInfo):
         raise InputError("check needs the layer names of a build from debugexec.build. Give it the source model.")
-    framework = open_framework(find_source(info, model.lib_path, source))
-    session = Session.open(replace(model, graph=info))
+    found = find_source(info, model.lib_path, source)
     recorded = BuildOptions.from_record(info.options, info.target)
     known = recorded.repeatable
     options = replace(known, pipeline=given.pipeline or known.pipeline, schedule=given.schedule or known.schedule)
     if not given.fuse and options.pipeline is None:
         options = replace(options, fuse=False)
+    framework = open_framework(found, replace(options, pipeline=options.pipeline or recorded.pipeline))
+    session = Session.open(replace(model, graph=info))
     is_exact = recorded == known or bool(given.pipeline or given.schedule)
     return Subject(
         session, framework, Recipe(options, session.program.device, is_exact), str(model.file or "the model")
@@ -104,7 +105,7 @@ def check_subject(subject: Subject, tolerance: Tolerance, out: Path | None) -> F
         folder = out and writer.folder / "reproducer"
         found = verdict.first_divergence(outputs, search, reference, judge, subject.recipe, folder)
         caveats = tuple(verdict.caveats(outputs, dump, found))
-    notes = [program.info.names_note if program.info else None, *outputs.notes]
+    notes = [subject.framework.note, program.info.names_note if program.info else None, *outputs.notes]
     if not found and outputs.rounding_caveat():
         notes.append("A run in higher precision shows that the outputs differ by rounding that has built up.")
     return replace(
@@ -125,10 +126,17 @@ def _blank_findings(subject: Subject) -> Findings:
 
 def _run_reference(subject: Subject, spill: Spill) -> Reference:
     inputs, wanted = subject.session.inputs, subject.framework.inputs
-    if missing := [name for name in wanted if name not in inputs]:
+    inputs.arguments()  # refuses those that are not set
+    given = {name: inputs.values[inputs.position(name)] for name in wanted if name in inputs}
+    for position, value in inputs.values.items():
+        if isinstance(value, tuple):
+            given.update(tensors.named_leaves(inputs.specs[position].name, value))
+    if missing := [name for name in wanted if name not in given]:
         raise InputError(f"The build has no input {listing(missing)}, so it was not made from this source model.")
+    arrays = {name: as_array(given[name]) for name in wanted}
+    subject.framework.prepare(arrays)
     reference = Reference(subject.framework, spill)
-    reference.run({name: as_array(inputs.values[inputs.position(name)]) for name in wanted}, _announced)
+    reference.run(arrays, _announced)
     return reference
 
 

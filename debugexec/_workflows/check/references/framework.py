@@ -21,6 +21,7 @@ class Operation:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     node: NodeProto | FxNode
+    """Or the `Statement` of a Relax module."""
     reads_only_shapes: bool = False
     is_view: bool = False
     """Whether it only renames or reshapes its operand."""
@@ -42,6 +43,11 @@ class Framework(abc.ABC):
     updates: Mapping[str, str] = MappingProxyType({})
     """The tensors that replace a buffer or an input after a call, each with that one's name."""
     weights: Collection[str]
+    note: str | None = None
+    """What the report should say of this reference."""
+
+    def prepare(self, inputs: Values) -> None:  # noqa: B027 - most need nothing
+        """Called once before any operation runs. It may replace `operations`."""
 
     @abc.abstractmethod
     def weight(self, name: str) -> Value: ...

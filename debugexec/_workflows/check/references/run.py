@@ -5,25 +5,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from debugexec._build.build import model_path, source_kind
+from debugexec._build.build import model_path, require_current_tvm, source_kind
 from debugexec._build.foreign import Refusal, SourceModel
+from debugexec._build.options import BuildOptions
 from debugexec._workflows.check.references.framework import Framework, Operation, Value, Values
 from debugexec._workflows.check.references.onnx_runtime import OnnxRuntime
 from debugexec._workflows.check.references.spill import Layout, Spill
 from debugexec._workflows.check.references.torch_eager import TorchEager
-from debugexec.errors import InputError
 
-# By the names in importers/source.py. A format that is not here can be built, but not checked.
-_FRAMEWORKS: dict[str | None, Callable[[SourceModel], Framework]] = {"onnx": OnnxRuntime, "torch": TorchEager}
+# By the names in importers/source.py. Any other format is checked against its own plainest build.
+_FRAMEWORKS: dict[str, Callable[[SourceModel], Framework]] = {"onnx": OnnxRuntime, "torch": TorchEager}
 
 
-def open_framework(model: SourceModel) -> Framework:
-    if not (framework := _FRAMEWORKS.get(source_kind(model))):
-        raise InputError(
-            f"A {type(model).__name__} has no source framework to be checked against. Give an ONNX file or "
-            "ModelProto, or a .pt2 file or ExportedProgram. To compare two builds, profile both and use diff."
-        )
-    return framework(model_path(model) or model)
+def open_framework(model: SourceModel, options: BuildOptions) -> Framework:
+    if framework := _FRAMEWORKS.get(source_kind(model) or ""):
+        return framework(model_path(model) or model)
+    require_current_tvm("Checking a Relax module")
+    from debugexec._workflows.check.references.plain_build import PlainBuild
+
+    return PlainBuild(model, options)
 
 
 class BadIndex(NamedTuple):

@@ -1,0 +1,1 @@
+"""Cutting a Relax function into modules of a few bindings, and saving those."""
