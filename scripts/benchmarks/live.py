@@ -67,8 +67,8 @@ def seconds(call, count):
     return (time.perf_counter() - started) / count
 
 
-def compare(model, label, rounds, count, root):
-    """One VM for each way would differ by where its memory lies, so each round has new VMs."""
+def compare(model, label, rounds, turns, count, root):
+    """The ways take turns of `count` calls. VMs differ by where their memory lies, so each round has new ones."""
     executable, prepare = model
     ratios, shares = {way: [] for way in WAYS}, []
     for number in range(rounds):
@@ -80,14 +80,14 @@ def compare(model, label, rounds, count, root):
                     folders[way] = stack.enter_context(debugexec.attach(vm, root, **WAYS[way]))
                 calls[way] = prepare(vm)
             times = {way: [seconds(call, 1)] for way, call in calls.items()}
-            for turn in range(10):
+            for turn in range(turns):
                 for way in random.Random(turn).sample(list(WAYS), len(WAYS)):
                     times[way].append(seconds(calls[way], count))
         for way in WAYS:
             ratios[way].append(statistics.median(np.divide(times[way], times["plain"])[1:]))
         run = open_live(folders["live"])
         entry = run.entry("decode" if label.endswith("decode step") else "main")
-        assert entry.calls == 1 + 10 * count
+        assert entry.calls == 1 + turns * count
         dump = run.dump(entry.routes[0])
         node_sum = sum(dump.samples(node.index)[1:].mean() for node in dump.nodes) / 1e6
         shares.append(node_sum / statistics.mean(times["live"][1:]))
@@ -148,12 +148,12 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch, "dumps")
         small = decode_step(None, Path(scratch, "tiny.so"))
-        ours = compare(onnx_pass(chain(1000, (4,)), fuse=False), TINY, rounds, 100, root)
-        ours |= compare(onnx_pass(onnx.load(args.minilm), MINILM_SHAPES), "MiniLM", 3, 1, root)
-        ours |= compare(small, "tiny decode step", rounds, 100, root)
+        ours = compare(onnx_pass(chain(1000, (4,)), fuse=False), TINY, rounds, 100, 20, root)
+        ours |= compare(onnx_pass(onnx.load(args.minilm), MINILM_SHAPES), "MiniLM", 3, 6, 1, root)
+        ours |= compare(small, "tiny decode step", rounds, 100, 20, root)
         if args.llama:
             large = decode_step(args.llama, args.library or Path(scratch, "large.so"))
-            ours |= compare(large, f"{args.llama.name} decode step", 3, 2, root)
+            ours |= compare(large, f"{args.llama.name} decode step", 3, 15, 1, root)
         ours |= memory_over_calls(small, 100_000 // scale, 1_000_000 // scale, root)
         ours |= memory_over_cycles(small, 1000 // scale, root)
     columns = {

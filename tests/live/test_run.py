@@ -101,3 +101,16 @@ def test_a_crash_is_named_and_the_calls_of_every_vm_are_kept(tmp_path):
     calls = run.calls(entry.routes[0])
     assert calls.positions.tolist() == list(range(201)) and len(set(calls.threads)) > 1
     assert not debugexec.open_dump(tmp_path / "dumps").complete
+
+
+def test_a_file_that_takes_the_number_of_ours_is_left_alone(tmp_path):
+    code = """
+import os, debugexec
+os.closerange(3, 100)
+files = [open(f"{number}.txt", "w") for number in range(20)]
+with debugexec.Timeline().span("work"):
+    pass
+"""
+    (tmp_path / "app.py").write_text(code)
+    assert python(tmp_path, *RUN, "app.py").returncode == 0
+    assert [path.stat().st_size for path in tmp_path.glob("*.txt")] == [0] * 20

@@ -31,12 +31,25 @@ class Note(NamedTuple):
     text: str
 
 
-class Journal:
-    """With a `descriptor`, each item goes to that file at once, so that another process can read it after a crash."""
+class InheritedFile:
+    """A file that the parent opened. A script may close it, and then open a file of its own that gets its number."""
 
-    def __init__(self, descriptor: int | None = None) -> None:
+    def __init__(self, descriptor: int) -> None:
+        os.set_inheritable(descriptor, False)
+        self._descriptor, self._status = descriptor, os.fstat(descriptor)
+
+    def descriptor(self) -> int:
+        if not os.path.samestat(os.fstat(self._descriptor), self._status):
+            raise OSError("The script has closed debugexec's file.")
+        return self._descriptor
+
+
+class Journal:
+    """With a `file`, each item goes there at once, so that another process can read it after a crash."""
+
+    def __init__(self, file: InheritedFile | None = None) -> None:
         self.items: list[object] = []
-        self._descriptor = descriptor
+        self._file = file
         self._opened_ns, self._span_count = time.perf_counter_ns(), 0
         self._lock = threading.RLock()
         _open.append(self)
@@ -44,13 +57,13 @@ class Journal:
     def add(self, item: object) -> None:
         if self not in _open:
             return
-        if self._descriptor is None:
+        if self._file is None:
             self.items.append(item)
             return
         data = pickle.dumps(item)
-        with self._lock, contextlib.suppress(OSError):  # the script may have closed every file
+        with self._lock, contextlib.suppress(OSError):
             while data:
-                data = data[os.write(self._descriptor, data) :]
+                data = data[os.write(self._file.descriptor(), data) :]
 
     def close(self) -> None:
         if self in _open:

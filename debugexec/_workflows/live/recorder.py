@@ -14,7 +14,7 @@ from debugexec._measure.live.native.log import Log
 from debugexec._measure.live.native.vm_internals import UnavailableError
 from debugexec._measure.live.plan import Plan, Wishes
 from debugexec._runtime import compat, devices
-from debugexec._workflows.live.journal import Began, Ended, Journal
+from debugexec._workflows.live.journal import Began, Ended, InheritedFile, Journal
 from debugexec.errors import InputError
 
 if TYPE_CHECKING:
@@ -37,10 +37,10 @@ def native_module(vm: object) -> compat.Module:
 
 
 class Recorder:
-    """Any thread may `add` a VM. `log_descriptor` is of a file for the hooks' log, if another process will read it."""
+    """Any thread may `add` a VM. `log_file` is for the hooks' log, if another process will read it."""
 
-    def __init__(self, wishes: Wishes, journal: Journal, log_descriptor: int | None = None) -> None:
-        self._wishes, self._journal, self._log_descriptor = wishes, journal, log_descriptor
+    def __init__(self, wishes: Wishes, journal: Journal, log_file: InheritedFile | None = None) -> None:
+        self._wishes, self._journal, self._log_file = wishes, journal, log_file
         self._hooks: attachment.Hooks | None = None
         self._instrumented: list[tuple[VirtualMachine, object, Instrumented]] = []
         self._counts: Counts = {}
@@ -60,8 +60,10 @@ class Recorder:
                 plan = self._plans.setdefault((*plan.identity, plan.conditions.device), plan)
                 if self._wishes.reads_tensors and not str(plan.conditions.device).startswith("cpu"):
                     raise UnavailableError("watching and capturing must copy each tensor from the device")
-                self._hooks = self._hooks or attachment.Hooks(self._wishes, self._log_descriptor)
-                self._journal.add(self._hooks.attach(module, plan, hold=self._log_descriptor is None))
+                self._hooks = self._hooks or attachment.Hooks(
+                    self._wishes, self._log_file.descriptor() if self._log_file else None
+                )
+                self._journal.add(self._hooks.attach(module, plan, hold=self._log_file is None))
             except UnavailableError as why:
                 plan = plan or planning.outline(executable, device)
                 self._instrument(vm, Instrumented(module, plan, self._wishes, str(why), self._counts))

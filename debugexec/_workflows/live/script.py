@@ -17,7 +17,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from debugexec._build.names.patching import Patch, Patches
-from debugexec._workflows.live.journal import Journal, Note
+from debugexec._workflows.live.journal import InheritedFile, Journal, Note
 from debugexec.errors import InputError
 
 if TYPE_CHECKING:
@@ -37,9 +37,7 @@ class Job(NamedTuple):
 
 
 def run(job: Job, journal_descriptor: int, log_descriptor: int) -> None:
-    for descriptor in (journal_descriptor, log_descriptor):
-        os.set_inheritable(descriptor, False)
-    _Interception(job, Journal(journal_descriptor), log_descriptor).install()
+    _Interception(job, Journal(InheritedFile(journal_descriptor)), InheritedFile(log_descriptor)).install()
     try:
         _run_as_main(job)
     except BaseException:
@@ -80,8 +78,8 @@ def _each_frame(frames: TracebackType | None) -> Iterator[TracebackType]:
 
 
 class _Interception:
-    def __init__(self, job: Job, journal: Journal, log_descriptor: int) -> None:
-        self._job, self._journal, self._log_descriptor = job, journal, log_descriptor
+    def __init__(self, job: Job, journal: Journal, log_file: InheritedFile) -> None:
+        self._job, self._journal, self._log_file = job, journal, log_file
         self._recorder: Recorder | None = None
         self._watching: contextlib.AbstractContextManager[None] | None = None
         self._process, self._lock = os.getpid(), threading.Lock()
@@ -117,7 +115,7 @@ class _Interception:
 
         with self._lock:
             wanted = wishes.parse(self._job.watch, self._job.capture)
-            self._recorder = self._recorder or recorder.Recorder(wanted, self._journal, self._log_descriptor)
+            self._recorder = self._recorder or recorder.Recorder(wanted, self._journal, self._log_file)
         executable = built.jit() if hasattr(built, "jit") else getattr(built, "mod", built)
         self._recorder.add(vm, executable, devices[0] if isinstance(devices, (list, tuple)) else devices)
 

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import re
 import tempfile
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,6 +32,8 @@ _EXPORTED = {
     "allocate": values.allocate,
 }
 
+_compiling = threading.Lock()
+
 
 @dataclass(frozen=True)
 class Code:
@@ -48,9 +51,14 @@ def _write_addresses(handle: ir.Word, args: ir.Word, count: ir.Word, result: ir.
         ir.store(table + index * WORD, function.address())
 
 
-@functools.cache
 def code() -> Code:
     """Raises UnavailableError if this TVM has no LLVM, or one that refuses the IR."""
+    with _compiling:
+        return _compile()
+
+
+@functools.cache
+def _compile() -> Code:
     processor = cpu.identify(tvm.cpu())
     features = "+avx2" if processor and "avx2" in processor.flags else ""
     text = ir.module_text(ir.compiled(_write_addresses, "__tvm_ffi_write_addresses"), features)

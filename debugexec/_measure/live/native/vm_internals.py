@@ -8,6 +8,7 @@ import functools
 import os
 import struct
 import sys
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +27,7 @@ _INNER, _OUTER = (0, 3, 1), (3, 7, 2)
 _TABLE_LENGTH = 3
 # Where a function object may keep the address of a kernel's code.
 FUNCTION_STATE = (5 * WORD, 6 * WORD)
+_probing = threading.Lock()
 
 
 class UnavailableError(Exception):
@@ -113,9 +115,14 @@ def word_at(address: int) -> int:
     return ctypes.c_int64.from_address(address).value
 
 
-@functools.cache
 def internals() -> Internals:
     """Raises UnavailableError if any of them is not found."""
+    with _probing:
+        return _probe()
+
+
+@functools.cache
+def _probe() -> Internals:
     if sys.platform != "linux" or sys.maxsize < 1 << 32 or sys.byteorder != "little" or compat.ERA == "classic":
         raise UnavailableError("the hooks need 64-bit Linux, and TVM 0.26 or later")
     pipe = os.pipe()
