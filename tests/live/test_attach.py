@@ -3,6 +3,7 @@ import gc
 import threading
 import time
 import weakref
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -126,7 +127,9 @@ def test_a_function_that_calls_itself_is_one_call(method, tmp_path):
         for depth in (1, 0, 1):
             vm["main"](tensor(depth, "int32"))
     assert routes(tmp_path, "main") == [(1, ["greater"]), (2, ["greater", "subtract", "greater"])]
-    assert [node.producers for node in debugexec.open_dump(tmp_path).nodes][:1] == [()]
+    run = open_live(tmp_path)
+    deeper = next(route for route in run.entry().routes if route.calls == 2)
+    assert [node.producers for node in run.dump(deeper).nodes] == [(), (), (1,)]
 
 
 def test_branches_are_not_mixed_and_keep_their_layers(tmp_path):
@@ -141,11 +144,10 @@ def test_branches_are_not_mixed_and_keep_their_layers(tmp_path):
     run = open_live(tmp_path / "live")
     assert sorted(run.calls(route).positions.tolist() for route in run.entry().routes) == [[0, 2], [1]]
     for route in run.entry().routes:
-        module.profile(x=X, flag=np.array(route.calls == 2), number=1, min_repeat_ms=0)
-        found, expected = (
-            [(n.name, n.layers, n.args, n.flops) for n in d.nodes] for d in (run.dump(route), module.dump)
-        )
-        assert found == expected
+        module.set_input(x=X, flag=np.array(route.calls == 2))
+        nodes, walked = run.dump(route).nodes, module._session.record().nodes
+        assert [replace(node, flops=None, bytes_touched=None) for node in nodes] == walked
+        assert all(node.layers and node.bytes_touched for node in nodes)
 
 
 def test_errors_pass_through_and_the_dump_is_written(method, tmp_path):

@@ -5,8 +5,9 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
-from support import relax_models, tiny_llm
+from support import onnx_models, relax_models, tiny_llm
 from support.live_runs import counts
 
 import debugexec
@@ -114,3 +115,17 @@ with debugexec.Timeline().span("work"):
     (tmp_path / "app.py").write_text(code)
     assert python(tmp_path, *RUN, "app.py").returncode == 0
     assert [path.stat().st_size for path in tmp_path.glob("*.txt")] == [0] * 20
+
+
+def test_a_script_that_builds_its_own_model_gets_layer_names(tmp_path):
+    code = """
+import numpy as np, onnx, tvm
+from tvm.relax.frontend.onnx import from_onnx
+vm = tvm.relax.VirtualMachine(tvm.compile(from_onnx(onnx.load("model.onnx")), "llvm"), tvm.cpu())
+vm["main"](tvm.runtime.tensor(np.ones((4, 16), "float32")))
+"""
+    (tmp_path / "app.py").write_text(code)
+    onnx.save(model := onnx_models.mlp(layers=1), tmp_path / "model.onnx")
+    assert python(tmp_path, *RUN, "app.py").returncode == 0
+    named = [layer for node in debugexec.open_dump(tmp_path / "dumps").nodes for layer in node.layers]
+    assert named == [node.name for node in model.graph.node]

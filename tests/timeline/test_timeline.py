@@ -5,12 +5,13 @@ import threading
 import numpy as np
 import pandas
 import pytest
-from support import graphs, in_place_models, onnx_models, relax_models, traces
+from support import graphs, in_place_models, live_runs, onnx_models, relax_models, traces
 from support.cli import cli
 from tvm import relax
 
 import debugexec
 from debugexec import graph_executor, report
+from debugexec._runtime import compat
 from debugexec._runtime.program import Program
 from debugexec._workflows.timeline import timeline as timeline_module
 from debugexec.errors import InputError, KernelError
@@ -223,6 +224,21 @@ def test_a_failing_kernel_is_named_and_the_timeline_goes_on():
     with pytest.raises(KernelError, match="'hook'"):
         timeline.run(module)
     np.testing.assert_array_equal(timeline.run(module)[0].numpy(), 2 * X)
+
+
+def test_a_kernel_that_fails_under_the_native_hooks_is_named():
+    def fails_on_zero(x, y):
+        y.copyfrom(np.full(4, 1 / int(x.numpy()[0]), "float32"))
+
+    with compat.registered({"test.timeline.copy": lambda x, y: y.copyfrom(x), "test.timeline.fail": fails_on_zero}):
+        lib = live_runs.calling("test.timeline.copy", "test.timeline.fail")
+        module, timeline = graph_executor.create(None, lib), debugexec.Timeline()
+        for _ in range(2):
+            timeline.run(module, x=X)
+    with pytest.raises(KernelError, match="node 1 'test.timeline.fail'"):
+        timeline.run(module, x=X * 0)
+    assert timeline.run(module, x=X * 2)[0].numpy()[0] == 0.5
+    assert methods(timeline) == ["traced live", "native hooks", "native hooks"]
 
 
 def test_a_saved_timeline_gives_the_same_trace_and_a_report(cnn, tmp_path):
