@@ -45,7 +45,7 @@ class Entry:
     parameters: tuple[str, ...] = ()
     """The names of the parameters that `Shapes` describes."""
     failed_calls: int = 0
-    """Calls that raised or crashed. They are in no route."""
+    """Calls that raised, crashed or were cut off by detaching. They are in no route."""
     unrecorded_calls: int = 0
     """Calls on a new route that the log had no room for."""
     unrecorded_us: float = 0
