@@ -78,7 +78,7 @@ class Hooks:
         """Without `hold`, the VM is freed when its user drops it, and keeps its hooks until then."""
         is_first, attached = not self._counts, self._set_up(vm, plan)
         if is_first:
-            self.log.touch_ahead(KEPT_BYTES + len(plan.instructions) * Step.SIZE)
+            self.log.touch_ahead(KEPT_BYTES + KEPT_BYTES // 2)
         kinds = dict(_hook_kinds(plan))
         placed = {}
         for index, name in enumerate(plan.table):

@@ -25,6 +25,8 @@ from debugexec._measure.live.native.values import NATIVE, allocate, describe, de
 _pthread_self = ir.c_function("pthread_self")
 # A new route takes at most this share of the free memory for its samples, so that later ones find room too.
 _SHARE_OF_FREE = 32
+# Most routes run once or twice. They get few rows, and leave the pages that were touched ahead to the busy ones.
+_FIRST_KEPT = 4
 
 
 def function_starting_at(state: State[Word], pc: Word) -> Word:
@@ -110,20 +112,34 @@ def _close(vm: Word) -> None:
         tally.unrecorded_calls += 1
         tally.unrecorded_ticks += row.duration
         give()
-    _add(last.totals, row.address, row_bytes)
+    _add(state.log, last.totals, row.address, row_bytes)
 
 
 @compiled
 def _new_totals(log: Word, row_bytes: Word) -> None:
-    header, sums_bytes = Header(log, NATIVE), (row_bytes - ROW_HEAD) >> 1
-    wanted = ir.lesser(ir.greater(ir.constant(KEPT_BYTES) // row_bytes, LEAST_KEPT), MOST_KEPT)
-    affordable = (header.limit - header.free) // _SHARE_OF_FREE // row_bytes
-    capacity = ir.greater(ir.lesser(wanted, affordable) & -2, 2)
-    totals = Totals(allocate(log, sums_bytes + Totals.SIZE + capacity * row_bytes), NATIVE)
+    steps = (row_bytes - ROW_HEAD) // TIMES
+    totals = Totals(allocate(log, steps * WORD + Totals.SIZE + row_bytes * _FIRST_KEPT), NATIVE)
     with when(totals.address):
-        totals.capacity, totals.every, totals.shortest = capacity, 1, (1 << 63) - 1
-        totals.rows = totals.address + Totals.SIZE + sums_bytes
+        totals.steps, totals.capacity, totals.every, totals.shortest = steps, _FIRST_KEPT, 1, (1 << 63) - 1
+        totals.rows = totals.address + Totals.SIZE + steps * WORD
     give(totals.address)
+
+
+@compiled
+def _make_room(log: Word, route: Word, row_bytes: Word) -> None:
+    """A route that proves to be used gets its full room for rows, once. After that, every second row goes."""
+    header, totals = Header(log, NATIVE), Totals(route, NATIVE)
+    wanted = ir.lesser(ir.greater(ir.constant(KEPT_BYTES) // row_bytes, LEAST_KEPT), MOST_KEPT)
+    capacity = ir.lesser(wanted, (header.limit - header.free) // _SHARE_OF_FREE // row_bytes) & -2
+    with when((totals.capacity == _FIRST_KEPT) & (capacity > _FIRST_KEPT)):
+        rows = allocate(log, capacity * row_bytes)
+        with when(rows):
+            memcpy(rows, totals.rows, totals.kept * row_bytes)
+            totals.rows, totals.capacity = rows, capacity
+            give()
+    totals.kept, totals.every = totals.kept >> 1, totals.every << 1
+    for index in each(1, totals.kept):
+        memcpy(totals.rows + index * row_bytes, totals.rows + index * 2 * row_bytes, row_bytes)
 
 
 def _add_durations(sums: Word, sums_bytes: Word, durations: Word) -> None:
@@ -139,17 +155,15 @@ def _add_durations(sums: Word, sums_bytes: Word, durations: Word) -> None:
 
 
 @compiled
-def _add(route: Word, row: Word, row_bytes: Word) -> None:
+def _add(log: Word, route: Word, row: Word, row_bytes: Word) -> None:
     totals, duration = Totals(route, NATIVE), Row(row, NATIVE).duration
     sums, durations = route + Totals.SIZE, row + (ROW_HEAD + WORD)
-    _add_durations(sums, totals.rows - sums, durations)
+    _add_durations(sums, totals.steps * WORD, durations)
     totals.ticks += duration
     totals.shortest, totals.longest = ir.lesser(totals.shortest, duration), ir.greater(totals.longest, duration)
     with when((totals.calls & (totals.every - 1)) == 0):
-        with when(totals.kept == totals.capacity, rarely=True):  # every second row goes
-            totals.kept, totals.every = totals.kept >> 1, totals.every << 1
-            for index in each(1, totals.kept):
-                memcpy(totals.rows + index * row_bytes, totals.rows + index * 2 * row_bytes, row_bytes)
+        with when(totals.kept == totals.capacity, rarely=True):
+            _make_room(log, route, row_bytes)
         memcpy(totals.rows + totals.kept * row_bytes, row, row_bytes)
         totals.kept += 1
     totals.calls += 1

@@ -162,8 +162,9 @@ class Step(Record[W]):
 
 
 class Totals(Record[W]):
-    """One route. The sum of each step's durations follows it, and then the kept rows."""
+    """One route. The sum of each step's durations follows it."""
 
+    steps = Field()
     calls = Field()
     ticks = Field()
     shortest = Field()

@@ -170,7 +170,7 @@ class Reader:
                 ahead += [step.sibling, step.child]
 
     def _route(self, described: Described, totals: Totals[int]) -> RouteLog:
-        scale, count = self._ns_per_tick, (totals.rows - totals.address - Totals.SIZE) // WORD
+        scale, count = self._ns_per_tick, totals.steps
         sums = self._words(totals.address + Totals.SIZE, count)[described.steps].astype(np.float64) * scale
         rows = self._words(totals.rows, totals.kept * (ROW_HEAD + count * TIMES) // WORD).reshape(totals.kept, -1)
         total, shortest, longest = (ticks * scale for ticks in (totals.ticks, totals.shortest, totals.longest))
