@@ -8,6 +8,7 @@ from pathlib import Path
 from types import ModuleType
 
 from debugexec._base import refuse_foreign_file
+from debugexec._build.failures.failure import saving_reproducer
 from debugexec._build.foreign import Executable, SourceModel, Target
 from debugexec._build.importers.onnx_model import model_sha256
 from debugexec._build.importers.source import FORMATS, Imported
@@ -15,7 +16,7 @@ from debugexec._build.names import known_builds
 from debugexec._build.options import BuildOptions, Transform
 from debugexec._build.shapes import Shape
 from debugexec._build.targets import parse_target
-from debugexec._process import logs, progress
+from debugexec._process import progress
 from debugexec._types import BuildInfo
 from debugexec.errors import InputError
 
@@ -45,32 +46,35 @@ def build(
         fuse: False compiles each operator to a kernel of its own.
         schedule: "reorder", "parallel", or a pass to run on the fused module.
     """
+    from debugexec._build.failures.tracing import compile_or_explain
+
     options = BuildOptions.of(target=target, input_shapes=input_shapes, pipeline=pipeline, fuse=fuse, schedule=schedule)
-    info, lib = compile_model(model, options)
+    with saving_reproducer(None):
+        info, lib = compile_or_explain(model, options)
     return info.to_json(), lib
 
 
-def compile_model(model: SourceModel, options: BuildOptions) -> tuple[BuildInfo, Executable]:
-    tvm = require_current_tvm()
+def compile_model(model: SourceModel, options: BuildOptions, is_traced: bool = False) -> tuple[BuildInfo, Executable]:
+    """A failure names its pass, and no layer. `is_traced` tells a supervisor that this build is worth a search."""
+    require_current_tvm()
     from debugexec._build import pipelines, signature
     from debugexec._build.description import describe_build
+    from debugexec._build.failures.running import Compilation
     from debugexec._build.names.tracker import NameTracker
 
-    target = parse_target("llvm" if options.target is None else options.target)
+    target = target_of(options)
     stages = pipelines.stages(options, target)
     path = model_path(model)
     name = path.name if path else "the model"
     with progress.phase(f"importing {name}"):
         imported = import_model(path or model, options.input_shapes)
+    progress.beat(f"reading the layers of {name}", expected_s=None)
     names = NameTracker()
     names.start(imported)
-    lowered = imported.module
-    with progress.phase(f"compiling {name}"):
-        with names.watching(), logs.quiet():
-            for stage in stages:
-                lowered = stage.run(lowered, target)
-        with pipelines.cannot_compile(target):
-            lib = tvm.relax.build(lowered, target, relax_pipeline=None)
+    with progress.phase(activity := f"compiling {name}"):
+        compilation = Compilation(stages, target, activity, is_traced)
+        lowered = compilation.lower(imported.module, names.instrument())
+        lib = compilation.generate(lowered)
     info = replace(
         describe_build(lib, lowered, target, names),
         inputs=signature.describe_inputs(imported.module, imported.source_names),
@@ -80,6 +84,10 @@ def compile_model(model: SourceModel, options: BuildOptions) -> tuple[BuildInfo,
     )
     known_builds.remember(info, lib)
     return info, lib
+
+
+def target_of(options: BuildOptions) -> Target:
+    return parse_target("llvm" if options.target is None else options.target)
 
 
 def require_current_tvm(feature: str = "debugexec.build") -> ModuleType:

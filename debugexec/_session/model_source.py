@@ -1,18 +1,22 @@
 """A model in any of the forms that users give, parsed in one place. Parsing imports no TVM."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from debugexec._base import as_path, refuse_foreign_file, require_file
 from debugexec._base.file_kinds import FileKind, kind_of, library_suffix
 from debugexec._base.foreign_files import LIBRARIES, Role
-from debugexec._build.build import compile_model, source_kind
+from debugexec._build.build import source_kind
+from debugexec._build.failures.tracing import compile_or_explain, supervise_build
 from debugexec._build.options import BuildOptions
 from debugexec._process import logs, progress
-from debugexec._process.supervisor import supervise
+from debugexec._process.supervisor import DEFAULT_TIMEOUT_S
 from debugexec._types import BuildInfo, Provenance, file_sha256
 from debugexec.errors import InputError
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -106,15 +110,34 @@ class ModelSource:
         if self.lib is not None or not self.is_source:
             return self
         with logs.quiet():
-            info, lib = compile_model(self.source, self.options)
+            info, lib = compile_or_explain(self.source, self.options)
         return replace(self, graph=info, lib=lib)
 
-    def for_other_processes(self, folder: Path, timeout: float | None) -> "ModelSource":
+    def supervise(
+        self,
+        function: Callable[..., T],
+        *args: object,
+        place: Path | None,
+        timeout: float | None = DEFAULT_TIMEOUT_S,
+        environment: Mapping[str, str] | None = None,
+    ) -> T:
+        """Runs a function that opens this model in a child. If the compiler fails, a reproducer goes in `place`."""
+        return supervise_build(
+            function,
+            *args,
+            model=self.source,
+            options=self.options,
+            place=place,
+            timeout=timeout,
+            environment=environment,
+        )
+
+    def for_other_processes(self, folder: Path, timeout: float | None, place: Path | None = None) -> "ModelSource":
         """Compiled, with a library that is a file. A source file is built in a child process, into `folder`."""
         if self.is_source and self.path:
             folder.mkdir(exist_ok=True)
             inside = {"TMPDIR": str(folder)}  # a child that is killed cannot remove its own temporary files
-            return supervise(self._exported, folder, timeout=timeout, environment=inside, needs_torch=self.needs_torch)
+            return self.supervise(self._exported, folder, place=place, timeout=timeout, environment=inside)
         return self.compiled() if self.lib_path else self._exported(folder)
 
     def _exported(self, folder: Path) -> "ModelSource":

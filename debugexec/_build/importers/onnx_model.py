@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import Any
 
 from debugexec._base import cause, reraised_as
+from debugexec._build.failures.heartbeat import Importing
 from debugexec._build.foreign import (
     Expr,
     GraphProto,
@@ -29,6 +30,7 @@ from debugexec._build.foreign import (
 from debugexec._build.importers.onnx_shapes import as_expressions, set_shapes
 from debugexec._build.importers.source import Imported, Layer, hook_missing, unsupported
 from debugexec._build.shapes import Shape
+from debugexec._process import progress
 from debugexec._types import file_sha256
 from debugexec.errors import InputError
 
@@ -195,6 +197,8 @@ def recording_layers(importer: Any, graph: GraphProto, explain_errors: bool = Fa
             return convert(op_name, inputs, attrs, *rest, **options)
         node = namesakes.popleft()
         name = node.name if node.name and unique_names[node.name] == 1 else names[tuple(node.output)]
+        if explain_errors:
+            progress.beat(Importing(f"importing layer {name[:200]!r} ({op_name})"), expected_s=None)
         explained = reraised_as(InputError, f"TVM cannot import node {name!r} ({op_name}): ")
         with explained if explain_errors else contextlib.nullcontext():
             result = convert(op_name, inputs, attrs, *rest, **options)

@@ -1,16 +1,10 @@
 """Which source layer a binding of a freshly imported module belongs to."""
 
-from typing import NamedTuple
-
+from debugexec._build.failures.failure import SourceLayer
 from debugexec._build.importers.source import Imported
 from debugexec._build.names.origins import trace_source
 from debugexec._build.parts.body import Statement
 from debugexec._types.build_info import MODULE_MARK
-
-
-class SourceLayer(NamedTuple):
-    name: str
-    op: str
 
 
 class Layers:

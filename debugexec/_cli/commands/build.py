@@ -5,7 +5,6 @@ from debugexec._base import refuse_foreign_file
 from debugexec._base.file_kinds import library_suffix
 from debugexec._build.export import check_destination, save
 from debugexec._cli import options
-from debugexec._process.supervisor import supervise
 from debugexec._session.model_source import ModelSource
 from debugexec.errors import InputError
 
@@ -29,7 +28,8 @@ def run(args: argparse.Namespace) -> None:
         raise InputError(f"--out {args.out} is not a library's name. End it with .so or .tar.")
     model.check()
     check_destination(args.out, args.cc)
-    description = supervise(_build, model, args.out, args.cc, needs_torch=model.needs_torch)
+    place = args.out.with_name(f"{args.out.stem}-reproducer")
+    description = model.supervise(_build, model, args.out, args.cc, place=place)
     print(f"Wrote {args.out}, and its layer names to {description}. Keep the two together.")
 
 

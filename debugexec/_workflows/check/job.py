@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from debugexec._analysis.numerics.closeness import Tolerance
+from debugexec._build.failures.failure import place_under, saving_reproducer
 from debugexec._build.options import BuildOptions
-from debugexec._process.supervisor import supervise
 from debugexec._session.model_source import ModelSource
 from debugexec._workflows.check.source_file import source_of_library
 from debugexec.errors import InputError
@@ -57,7 +57,8 @@ def check(
     fuse = fuse or (pipeline is not None and not parsed.is_source)  # the pipeline says how that build was fused
     options = BuildOptions.of(target=target, input_shapes=input_shapes, pipeline=pipeline, fuse=fuse, schedule=schedule)
     folder = None if out is None else Path(out)
-    return _check_here(CheckJob(parsed, given, options, source, tolerance, folder, bool(stage)))
+    with saving_reproducer(place_under(folder)):
+        return _check_here(CheckJob(parsed, given, options, source, tolerance, folder, bool(stage)))
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ def check_in_child(job: CheckJob, timeout: float | None) -> DivergenceReport:
         raise InputError(f"{model.path} names no source model. Give an .onnx or .pt2 file, or compare dumps with diff.")
     replace(model, options=job.options).check()
     source = ModelSource.parse(source_of_library(model.lib_path, job.source)) if model.lib_path else model
-    return supervise(_check_here, job, timeout=timeout, needs_torch=source.needs_torch)
+    return replace(source, options=job.options).supervise(_check_here, job, place=place_under(job.out), timeout=timeout)
 
 
 def _check_here(job: CheckJob) -> DivergenceReport:

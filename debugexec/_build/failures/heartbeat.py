@@ -1,0 +1,15 @@
+"""The running pass, as a supervising process learns of it. It imports no TVM."""
+
+from debugexec._build.failures.failure import Step
+
+
+class Compiling(str):
+    """An activity during which a crash or a hang is the compiler's."""
+
+    step: Step
+    is_traced: bool
+    """Whether someone wants the layer at fault, which is so for the user's model and not for pieces of it."""
+
+
+class Importing(str):
+    """An activity that names the source layer being imported."""
