@@ -267,3 +267,30 @@ def test_inherited_float16_error_of_any_size_passes_if_the_outputs_agree(tmp_pat
     sizes = 0.008, 0.025, 0.06, 0.008
     b = write_dump(tmp_path / "b", [{"value": (1 + size * NOISE).astype("float16")} for size in sizes])
     assert "Rounding takes 2 nodes" in verdict(a, b, "agrees")
+
+
+def diff_of_values(tmp_path, a, b, outcome):
+    return verdict(*(write_dump(tmp_path / name, [{"value": value}]) for name, value in (("a", a), ("b", b))), outcome)
+
+
+@pytest.mark.parametrize(("large", "count"), [(-1e9, 28), (-1e4, 16), (1e7, 1), (1e5, 6)])
+def test_masks_and_a_few_large_values_hide_no_error_in_the_rest(tmp_path, large, count):
+    a, b = X.flatten(), X.flatten() + np.float32(0.05)
+    a[:count] = b[:count] = large
+    diff_of_values(tmp_path, a, b, "diverged")
+
+
+def test_large_values_may_round_into_the_small_ones_among_them(tmp_path):
+    a = np.maximum(1e4 * X, 0)
+    diff_of_values(tmp_path, a, a + np.float32(0.05), "agrees")
+
+
+@pytest.mark.parametrize(
+    ("values", "factor"), [(1e-8 * X, 2), (1e-8 * X, -1), (np.linspace(0.1, 0.9, 32, dtype="float16"), 1.018)]
+)
+def test_a_scaled_output_fails_even_within_atol(tmp_path, values, factor):
+    assert "a multiple of A's" in diff_of_values(tmp_path, values, values * values.dtype.type(factor), "diverged")
+
+
+def test_tiny_noise_with_no_direction_agrees(tmp_path):
+    diff_of_values(tmp_path, 1e-8 * X, 1e-8 * X[::-1], "agrees")

@@ -12,6 +12,7 @@ from debugexec._base import Array, checked_number, dtypes
 _CHUNK = 1 << 16
 # Attention masks hold the lowest float32, which float16 models clamp to -10,000 or below.
 MASK, _NARROW_MASK = 1e30, 9e3
+_EXPONENTS = math.frexp(MASK)[1] + 1
 
 
 class Precision(NamedTuple):
@@ -118,6 +119,21 @@ def magnitude(array: Array) -> tuple[float, float]:
             sizes = sizes[sizes < MASK]
             peak, squares, count = max(peak, float(sizes.max(initial=0))), squares + _dot(sizes), count + sizes.size
     return peak, math.sqrt(squares / max(count, 1))
+
+
+def typical_size(array: Array) -> float:
+    """The root mean square, but not what masks or a minority of large values make of it."""
+    squares, count, by_exponent = 0.0, 0, np.zeros(_EXPONENTS, np.int64)
+    with np.errstate(all="ignore"):
+        for chunk in _chunks(array):
+            values = _widened(chunk)
+            sizes = np.abs(values)
+            sizes = sizes[(sizes < MASK) & (values.real > -_NARROW_MASK)]
+            squares, count = squares + _dot(sizes), count + sizes.size
+            by_exponent += np.bincount(np.frexp(sizes[sizes > 0])[1].clip(0), minlength=_EXPONENTS)
+    # Three quarters of the values that are not zero lie below this power of two.
+    most_below = 2.0 ** int(np.searchsorted(by_exponent.cumsum(), 0.75 * by_exponent.sum()))
+    return min(math.sqrt(squares / max(count, 1)), 2 * most_below)
 
 
 def deviation(actual: Array, expected: Array) -> tuple[float, float, float]:

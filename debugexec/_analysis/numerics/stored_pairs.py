@@ -64,6 +64,8 @@ class StoredPairs:
                 return Closeness("not_compared", reason="unreadable", read_error=str(error))
             # Nothing can be rerun here, so the rounding of large values is allowed for from the start.
             peak, typical = closeness.magnitude(expected)
+            if typical > 1:
+                typical = closeness.typical_size(expected)
             errors = closeness.measure(actual, expected, self.tolerance.limits(dtype, max(typical, min(1, peak))))
             if errors.agrees:
                 return Closeness("match", errors)
