@@ -10,7 +10,17 @@ from debugexec.report._formats.sheet import Sheet, Table
 
 
 def sheet(summary: Summary, *tables: Table) -> Sheet:
-    return Sheet(alarms(summary), headline(summary), tables=tables, advice=tips(summary), notes=footnotes(summary))
+    notes = [*footnotes(summary), *_all_clear(summary)]
+    return Sheet(alarms(summary), headline(summary), tables=tables, advice=tips(summary), notes=notes)
+
+
+def _all_clear(summary: Summary) -> list[str]:
+    """Says that NaN was looked for and not found. The page has a tile for that."""
+    looked = any(row.node.outputs for row in summary.rows) and nonfinite.was_examined(summary.dump)
+    if summary.first_nan or not looked:
+        return []
+    what, ran = "NaN" if summary.first_nonfinite else "NaN or Inf", "" if summary.run.complete else " that ran"
+    return [f"No {what} was found in the {counted(len(summary.rows), 'node')}{ran}."]
 
 
 def tips(summary: Summary) -> list[str]:
