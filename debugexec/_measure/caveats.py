@@ -1,13 +1,16 @@
 """What a replay cannot promise, in sentences for warnings and reports."""
 
-from debugexec._base import counted, listing, warn
-from debugexec._runtime import timers
+from debugexec._base import counted, listing, size, warn
+from debugexec._runtime import tensors, timers
 from debugexec._runtime.program import Program, Recording
+
+# A copy this large pushes a model's data out of a core's own caches.
+_LARGE_RESTORE_BYTES = 4 << 20
 
 
 def notes(program: Program, recording: Recording) -> tuple[str, ...]:
     sentences = _once(program, recording), _externals(recording), _guesses(recording), _host_clock(program, recording)
-    return tuple(filter(None, sentences))
+    return tuple(filter(None, (*sentences, _large_restore(recording))))
 
 
 def warn_of_externals(recording: Recording) -> None:
@@ -49,6 +52,16 @@ def _guesses(recording: Recording) -> str | None:
         f"The output of {listing((node.name for node in recording.guessed), 3)} is a guess: such a call has no output "
         "buffer and changed no argument, so its first tensor is taken to be written in place. "
         "Build with debugexec to be sure."
+    )
+
+
+def _large_restore(recording: Recording) -> str | None:
+    nbytes = sum(tensors.info_of(tensor).nbytes for tensor, _ in recording.overwritten)
+    if nbytes < _LARGE_RESTORE_BYTES:
+        return None
+    return (
+        f"The model overwrites {size(nbytes)} of its inputs, which were put back between timed calls. That copy is not "
+        "timed, but it empties the caches, so short calls read too long. `debugexec.attach` times a model without it."
     )
 
 

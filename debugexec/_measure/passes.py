@@ -46,7 +46,9 @@ def _bound(calls: Sequence[Call]) -> list[Callable[[], object]]:
 
 
 class Passes:
-    def __init__(self, recording: Recording, whole: WholeModel | None) -> None:
+    def __init__(self, recording: Recording, whole: WholeModel | None, restore_us: float = 0) -> None:
+        """`restore_us`, the time that it takes to put the inputs back for a pass, counts towards `min_repeat_ms`."""
+        self._restore_us = restore_us
         self._recording = recording
         self._whole = whole
         calls = [call for call in recording.calls if call.function]
@@ -80,12 +82,12 @@ class Passes:
             with garbage.uncollected(), interrupts.preserved():
                 number = settings.number
                 for _ in range(_CALIBRATION_ROUNDS):
-                    needed = settings.number_for(self.pass_us)
+                    needed = settings.number_for(self.pass_us + self._restore_us)
                     number = number if needed <= number else math.ceil(needed * _HEADROOM)
                     ticks, whole = self._repeats(number, settings)
                     lengths = (ticks[:, -1] - ticks[:, 0]).reshape(settings.repeat, number)
                     self.pass_us = float(lengths.mean(axis=1).min()) * 1e6
-                    if not self._bound or settings.number_for(self.pass_us) <= number:
+                    if not self._bound or settings.number_for(self.pass_us + self._restore_us) <= number:
                         break
         finally:
             self._recording.restore()

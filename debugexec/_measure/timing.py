@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import time
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -29,7 +30,7 @@ def measure(
     mode, notes = plan.mode_on(is_local_cpu=program.is_local_cpu), caveats.notes(program, recording)
     if mode == "graph":
         return replace(_in_passes(program, recording, plan), notes=notes)
-    settings = plan.fitted(recording.first_run_us, len(recording.nodes), mode)
+    settings = plan.fitted(recording.first_run_us + _restore_us(recording), len(recording.nodes), mode)
     nodes: dict[int, NodeTiming] = {}
     try:
         with busy.metered() as meter:
@@ -45,12 +46,23 @@ def measure(
         raise
 
 
+def _restore_us(recording: Recording) -> float:
+    """How long it takes to put back the overwritten inputs. For a large cache, that is far longer than a run."""
+    if not recording.overwritten:
+        return 0.0
+    started = time.perf_counter()
+    recording.restore()
+    recording.overwritten[0][0].device.sync()
+    return (time.perf_counter() - started) * 1e6
+
+
 def _in_passes(program: Program, recording: Recording, plan: TimingPlan) -> Timing:
-    passes = Passes(recording, None if recording.stateful else program.whole_model())
+    restore_us = _restore_us(recording)
+    passes = Passes(recording, None if recording.stateful else program.whole_model(), restore_us)
     with interrupts.preserved():
         passes.warm_up()
     with busy.metered() as meter:
-        timing = passes.measure(plan.fitted(passes.pass_us, len(recording.nodes), "graph"))
+        timing = passes.measure(plan.fitted(passes.pass_us + restore_us, len(recording.nodes), "graph"))
     method = NOT_REPEATED if recording.stateful else timing.end_to_end_method
     return replace(timing, end_to_end_method=method, cpu_share=meter.share)
 

@@ -9,6 +9,7 @@ from tvm import relax
 
 from debugexec import graph_executor
 from debugexec._dump.dump import contents
+from debugexec._measure import timing
 from debugexec._runtime.relax import stores
 from debugexec.errors import DebugExecWarning
 
@@ -100,3 +101,12 @@ def test_a_remote_position_never_drifts(create):
         for position, expected in enumerate(stock_outputs(lib, *inputs.values())):
             assert_same_bits(m.get_output(position).numpy(), expected)
         del m
+
+
+def test_putting_back_a_large_input_counts_towards_a_repeat_and_is_noted(create, monkeypatch):
+    monkeypatch.setattr(timing, "_restore_us", lambda recording: 60e6)
+    size = 1 << 20
+    m = create(unfused(in_place_models.accumulator("if i == 0: s[i] = s[i] + x[i]", size)))
+    m.profile(x=values(size), s=values(size), number=2, repeat=1, min_repeat_ms=500, tensors="none")
+    assert len(m.dump.samples(0)) == 2
+    assert "overwrites 4.19 MB" in contents(m.dump).timing.notes[0]
