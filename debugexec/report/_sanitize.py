@@ -17,9 +17,9 @@ _GAPS: dict[Gap, str] = {
     "external": "the function is not in the model's library, and may keep state",
     "crashed_before": "the kernel crashed in several earlier calls",
     "unrepeatable": "the results change from run to run, so only the guard pages could judge",
-    "maybe_in_place": "an input is overwritten and used later, and only a build by debugexec says whether that is meant",
+    "maybe_in_place": "an input is overwritten and used later, and only a build by debugexec says if that is meant",
     "barrier": "the tasks of a parallel loop wait for each other, so their order was not varied",
-    "own_runtime": "the library is linked to TVM's runtime directly, so scratch memory and parallel loops are unwatched",
+    "own_runtime": "the library calls TVM's runtime directly, so scratch memory and parallel loops are unwatched",
     "unreadable_tir": "the static checker could not read the TIR",
 }
 
@@ -121,9 +121,13 @@ class SanitizeReport(Result):
     def _notes(self) -> list[str]:
         notes = []
         if sum(bool(each.findings) for each in self._survey.examinations) > 1:
-            notes.append("After a faulty node the run goes on with zeros for its bad values, so mend the first one first.")
+            notes.append(
+                "After a faulty node the run goes on with zeros for its bad values, so mend the first one first."
+            )
         if names := self._survey.generated_inputs:
-            notes.append(f"The values of {listing(names)} were made up. A fault that needs a real index needs --inputs.")
+            notes.append(
+                f"The values of {listing(names)} were made up. A fault that needs a real index needs --inputs."
+            )
         return notes
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from debugexec._base import Array, dtypes
 from debugexec._runtime.program import Call
-from debugexec._types.memory_faults import STACK, BadIndex, Buffer, Finding, Gap
+from debugexec._types.memory_faults import STACK, BadIndex, Buffer, Finding, Gap, Kind
 from debugexec._workflows.sanitize.guards import ALIGNMENT, PAGE, Fill, Stray
 from debugexec._workflows.sanitize.operands import Operand, element_bytes, operands_of
 from debugexec._workflows.sanitize.trial import Change, Outcome, Sandbox, Setup, contents_poison
@@ -51,7 +51,9 @@ class Diagnosis:
                 values = _integers(operand)
                 kind = np.iinfo(values.dtype)
                 clipped = values.clip(max(-2 * limit, kind.min), min(limit, kind.max))
-                operand = operand if np.array_equal(clipped, values) else replace(operand, values=clipped.view(np.uint8))
+                operand = (
+                    operand if np.array_equal(clipped, values) else replace(operand, values=clipped.view(np.uint8))
+                )
             tamed.append(operand)
         self.operands = tamed
         return any(new is not old for new, old in zip(tamed, self._given, strict=True))
@@ -118,7 +120,7 @@ class Diagnosis:
                     setups.setdefault(key, outcome.setup)
         found = []
         for key, seen in distances.items():
-            kind = "write_outside" if key[1] else "read_outside"
+            kind: Kind = "write_outside" if key[1] else "read_outside"
             finding = Finding(kind, key[0], min(seen, key=abs), max(seen, key=abs))
             found.append((finding, self._strays_again(setups[key], *key)))
         return found

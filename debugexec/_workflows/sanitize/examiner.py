@@ -3,9 +3,8 @@
 import functools
 import resource
 import tempfile
-from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 
 from debugexec._base import Array
 from debugexec._process import progress
@@ -44,7 +43,9 @@ def open_sandboxed(model: ModelSource) -> tuple[Session, Sandbox]:
 class Examiner(Observer):
     """Examines each call before it is made, and has the walk copy in the results in place of making it."""
 
-    def __init__(self, program: Program, sandbox: Sandbox, history: History, tell: Callable[[Examination], None]) -> None:
+    def __init__(
+        self, program: Program, sandbox: Sandbox, history: History, tell: Callable[[Examination], None]
+    ) -> None:
         """`tell` gets each node's examination, and again if more is learnt of it."""
         self.replaced: Call | None = None
         """The present call, if the kernel itself must not run."""
@@ -124,12 +125,14 @@ class Examiner(Observer):
         self._tell(examination)
 
     def _is_in_place(self, finding: Finding, node: Node, among: Collection[operands.Operand]) -> bool:
-        """Whether it is a write to an input that the build declares, or that is the kernel's only way to give a result."""
+        """Whether it is a write to an input that the build declares, or the kernel's only way to give a result."""
         if finding.kind != "input_overwritten":
             return False
         if node.kernel not in self._in_place:
             return not any(operand.outputs for operand in among)
-        return any(each.buffer == finding.buffer and self._in_place[node.kernel] & each.offsets.keys() for each in among)
+        return any(
+            each.buffer == finding.buffer and self._in_place[node.kernel] & each.offsets.keys() for each in among
+        )
 
     def _note_uses(self, args: Sequence[Argument]) -> None:
         """An overwritten input that the model goes on to use may be a result of an in-place kernel."""

@@ -25,6 +25,7 @@ _SLOTS_WITH_WIDE_GUARDS = 128
 _MOST_OPENED_PAGES = 8192
 _MINUS_INFINITY = {"float16": 0xFC00, "bfloat16": 0xFF80, "float32": 0xFF800000, "float64": 0xFFF << 52}
 _SA_SIGINFO = 4
+_WRITABLE_BUFFER = 0x200
 _FAULT_ADDRESS_OFFSET = 16  # in siginfo_t
 _MAP_FAILED = ctypes.c_void_p(-1).value
 
@@ -32,6 +33,9 @@ _libc = ctypes.CDLL(None)
 _libc.mmap.restype = ctypes.c_void_p
 _libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long)
 _libc.mprotect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+_memory_view = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int)(
+    ("PyMemoryView_FromMemory", ctypes.pythonapi)
+)
 _Handler = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
 
 
@@ -67,7 +71,9 @@ def poison(fill: Fill, dtype: str, salt: int = 0) -> Array:
 
 
 def bytes_at(address: int, nbytes: int) -> Array:
-    return np.frombuffer((ctypes.c_char * nbytes).from_address(address), np.uint8)
+    if not nbytes:
+        return np.empty(0, np.uint8)
+    return np.frombuffer(_memory_view(address, nbytes, _WRITABLE_BUFFER), np.uint8)
 
 
 def _protect(address: int, nbytes: int, access: int) -> None:

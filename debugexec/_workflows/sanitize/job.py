@@ -3,6 +3,7 @@
 import numbers
 import os
 import platform
+import signal
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -60,7 +61,9 @@ def sanitize(
 
 def sanitize_model(model: ModelSource, inputs: Inputs, timeout: float | None) -> SanitizeReport:
     if sys.platform != "linux" or platform.machine() not in _MACHINES or sys.maxsize < 1 << 32:
-        raise InputError(f"sanitize needs 64-bit Linux on x86 or Arm, and this is {sys.platform} on {platform.machine()}.")
+        raise InputError(
+            f"sanitize needs 64-bit Linux on x86 or Arm, and this is {sys.platform} on {platform.machine()}."
+        )
     _require_local_cpu(model)
     model.check()
     if isinstance(inputs, tuple):
@@ -104,9 +107,7 @@ def _sendable_inputs(inputs: object) -> Inputs:
 
 
 def _sendable(name: object, value: object) -> object:
-    if isinstance(value, (np.ndarray, np.generic, str)):
-        return value
-    if isinstance(value, numbers.Number):
+    if isinstance(value, (np.ndarray, np.generic, numbers.Number, str)):
         return value
     if isinstance(value, Sequence):
         return [_sendable(name, item) for item in value]
@@ -144,12 +145,12 @@ def _survey(name: str, job: _Job, folder: Path, timeout: float | None) -> Survey
                         history.examinations[message.node.index] = message
                 is_done = True
             except KernelError as error:
-                stopped = _note_crash(history, error, worker.ending)
+                stopped = _note_crash(history, error, worker.wait())
     examinations = tuple(history.examinations[index] for index in sorted(history.examinations))
     return Survey(name, examinations, started.generated_inputs if started else (), stopped)
 
 
-def _note_crash(history: History, error: KernelError, ending: str | None) -> str | None:
+def _note_crash(history: History, error: KernelError, status: int) -> str | None:
     """Makes it a finding of its node. Returns why the run cannot go on, if it cannot."""
     if error.node is None:
         if not any(each.findings for each in history.examinations.values()):
@@ -158,12 +159,20 @@ def _note_crash(history: History, error: KernelError, ending: str | None) -> str
     index = error.node.index
     known = history.examinations.get(index, Examination(error.node))
     if not known.findings:
-        crash = Finding("crash", detail=ending or f"fails: {error}")
+        crash = Finding("crash", detail=_how_it_ended(error, status))
         history.examinations[index] = replace(known, findings=(crash,))
     history.crashes[index] += 1
     if history.crashes[index] < _MOST_CRASHES_OF_A_NODE:
         return None
     return f"The model needs the value that {error.node.describe()} returns."
+
+
+def _how_it_ended(error: KernelError, status: int) -> str:
+    if status == 0:
+        return f"fails: {error}"
+    if status == -signal.SIGKILL:
+        return "does not finish: it ran out of time or of memory. If it is only slow, raise --timeout"
+    return f"crashes ({signal.Signals(-status).name if status < 0 else f'exit status {status}'})"
 
 
 def _examine_here(job: _Job, history: History) -> None:

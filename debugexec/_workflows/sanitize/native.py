@@ -54,7 +54,7 @@ _do_nothing_with = ctypes.CFUNCTYPE(c_int, _Dirt)(("getpagesize", _libc))
 
 @functools.cache
 def _dirt(fill: Fill) -> _Dirt:
-    return _Dirt.from_buffer_copy(np.tile(poison(fill, "float32", salt=15), ctypes.sizeof(_Dirt) // PAGE))
+    return _Dirt.from_buffer_copy(np.tile(poison(fill, "float32", salt=15), ctypes.sizeof(_Dirt) // PAGE).tobytes())
 
 
 @functools.cache

@@ -88,7 +88,9 @@ class Sandbox:
             native.BARRIER: self._wait,
         }
         self._callbacks = {
-            name: native.PROTOTYPES[name](functools.partial(self._call_back, method, 0 if name == native.ALLOCATE else -1))
+            name: native.PROTOTYPES[name](
+                functools.partial(self._call_back, method, 0 if name == native.ALLOCATE else -1)
+            )
             for name, method in methods.items()
         }
 
@@ -100,7 +102,7 @@ class Sandbox:
         stored_to: Collection[Buffer],
         on_fatal: Callable[[Outcome], None],
     ) -> Outcome:
-        """`stored_to` are the inputs that an earlier trial saw written. `on_fatal` gets the last word before a crash."""
+        """`stored_to` are the inputs that an earlier trial saw written. `on_fatal` is called before a crash."""
         progress.beat("examining", call.node)
         outcome = self._outcome = Outcome(setup)
         args = list(call.args)
@@ -175,7 +177,9 @@ class Sandbox:
         return slot.start
 
     def _free(self, _device_type: int, _device: int, address: int) -> int:
-        slot = next((slot for slot, buffer in self._held.items() if slot.start == address and buffer.argument is None), None)
+        slot = next(
+            (slot for slot, buffer in self._held.items() if slot.start == address and buffer.argument is None), None
+        )
         if slot is None:
             return -1
         self._release(slot)
