@@ -58,13 +58,17 @@ class Diagnosis:
         self.operands = tamed
         return any(new is not old for new, old in zip(tamed, self._given, strict=True))
 
-    def run(self) -> None:
+    def run(self, is_repeat: bool = False) -> None:
+        """`is_repeat` says that a healthy call reached the same addresses. One trial then does, if all goes well."""
         first = self._trial(Setup("low"))
+        self.results = first.results
+        if is_repeat and not (first.strays or first.error or first.has_barrier or self._inputs_among(first)):
+            return
         if first.has_barrier:  # its tasks wait for each other, so they cannot take turns
             self._plain, self._outcomes_with_strays = Setup(tasks="one"), []
             self.gaps.append("barrier")
             first = self._trial(self._plain._replace(fill="low"))
-        self._stored_to = {each.buffer for each in self.operands if each.buffer in first.results and not each.outputs}
+        self._stored_to = self._inputs_among(first)
         second = self._trial(Setup("high", False, "one" if first.has_barrier else "out of order"))
         self.results = first.results
         if self._outcomes_with_strays or first.error or not first.agrees_with(second):
@@ -73,6 +77,9 @@ class Diagnosis:
             if operand.buffer in self.results and not operand.outputs:
                 changed = _differing(operand.buffer, self.results[operand.buffer], operand.values)
                 self.findings.append(_about_elements(Finding("input_overwritten", operand.buffer), changed))
+
+    def _inputs_among(self, outcome: Outcome) -> set[Buffer]:
+        return {each.buffer for each in self.operands if each.buffer in outcome.results and not each.outputs}
 
     def _trial(self, setup: Setup, operands: Sequence[Operand] | None = None) -> Outcome:
         def before_crash(outcome: Outcome) -> None:

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
-from debugexec._base import Array
+from debugexec._base import Array, dtypes
 from debugexec._process import progress
 from debugexec._runtime import compat, devices, loading
 from debugexec._runtime.compat import Function, Value
@@ -20,6 +20,7 @@ from debugexec._types import Argument, Node
 from debugexec._types.memory_faults import OUTSIDE, Buffer, Examination, Finding, Gap, History
 from debugexec._workflows.sanitize import native, operands, static_bounds
 from debugexec._workflows.sanitize.diagnosis import Diagnosis
+from debugexec._workflows.sanitize.plain_indices import has_plain_indices
 from debugexec._workflows.sanitize.trial import Sandbox
 from debugexec.errors import InputError
 
@@ -56,6 +57,7 @@ class Examiner(Observer):
         self._results: list[tuple[operands.Operand, Array]] = []
         self._undeclared: dict[int, tuple[Examination, tuple[int, ...]]] = {}
         """The calls that write to an input with nothing to say whether they may, with the positions of those."""
+        self._healthy: set[object] = set()
         self._check_statically = functools.cache(static_bounds.check_bounds)
         self._in_place: dict[str | None, set[int]] = {}
         for function in program.info.functions.values() if program.info else ():
@@ -109,7 +111,10 @@ class Examiner(Observer):
         if crashes > 1 or (crashes and not diagnosis.tame_indices()):
             self._replace(call, [])
             return
-        diagnosis.run()
+        pattern = self._access_pattern(node)
+        diagnosis.run(pattern in self._healthy)
+        if pattern and not (diagnosis.findings or diagnosis.gaps):
+            self._healthy.add(pattern)
         found = diagnosis.results
         self._replace(call, [(each, found[each.buffer]) for each in diagnosis.operands if each.buffer in found])
         findings = [each for each in diagnosis.findings if not self._is_in_place(each, node, diagnosis.operands)]
@@ -123,6 +128,15 @@ class Examiner(Observer):
         if not is_declared and any(each.kind == "input_overwritten" for each in findings):
             self._undeclared[node.index] = examination, ()
         self._tell(examination)
+
+    def _access_pattern(self, node: Node) -> object:
+        """What a matmul's addresses depend on, where its TIR shows that no value is among that. Otherwise None."""
+        kernel = self._program.info.kernels.get(node.kernel) if self._program.info else None
+        if not (kernel and kernel.kind == "contraction" and kernel.tir and has_plain_indices(kernel.tir)):
+            return None
+        if not all(dtypes.is_float(arg.dtype or "") for arg in node.args):
+            return None
+        return node.kernel, tuple((arg.shape, arg.dtype) for arg in node.args)
 
     def _is_in_place(self, finding: Finding, node: Node, among: Collection[operands.Operand]) -> bool:
         """Whether it is a write to an input that the build declares, or the kernel's only way to give a result."""

@@ -11,12 +11,15 @@ from debugexec._build.costs import loop_nests
 from debugexec._build.foreign import PrimFunc, Refusal
 from debugexec._process import logs
 from debugexec._types.memory_faults import Buffer, Finding
+from debugexec._workflows.sanitize.plain_indices import has_plain_indices
 
 _REPORT = re.compile(r"access on buffer (\S+) dimension (\d+)\. index (.*?) with bounds (\[.*?\]) is outside the range")
 
 
 def check_bounds(tir: str) -> list[Finding] | None:
     """None where this TVM cannot read the text, or has no checker. A finding's buffer has no shape."""
+    if has_plain_indices(tir):
+        return []
     with logs.quiet(), contextlib.suppress(Refusal):
         function = _parse(tir)
         parameters = [str(each.name) for each in loop_nests.parameters(function)]
