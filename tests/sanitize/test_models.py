@@ -62,8 +62,8 @@ def test_later_kernels_get_real_values_and_a_cache_is_advanced_once():
     inputs = {"x": tvm.runtime.tensor(np.array([[0, 1, 3, 2]], "float32")), "table": np.ones((5, 16), "float32")}
     report = sanitize(module, inputs, schedule=lambda module: module)
     assert [each["bad_index"]["value"] for each in report.findings] == [6]
-    assert [each["reason"] for each in report.to_dict()["not_examined"]] == ["opaque"] * 3
-    assert "Not examined, 3 calls" in report.table()
+    assert [each["reason"] for each in report.to_dict()["not_examined"]] == ["external", "opaque", "opaque"]
+    assert "Not examined, 2 calls" in report.table()
 
 
 def test_nothing_examined_is_no_pass(tmp_path):
@@ -75,7 +75,7 @@ def test_nothing_examined_is_no_pass(tmp_path):
 def test_a_kernel_that_runs_away_is_stopped_and_its_buffer_named():
     module, inputs = side_by_side({"endless": Case(each("I[0]", "B[i] = A[0]"), indices=(1 << 40,))})
     (finding,) = sanitize(module, inputs).findings
-    assert (finding["kind"], finding["argument"], finding["distance"]) == ("write_outside", 2, 1)
+    assert (finding["kind"], finding["argument"], finding["bad_index"]["value"]) == ("write_outside", 2, 1 << 40)
 
 
 def test_what_it_cannot_run_is_refused_before_any_build(monkeypatch):

@@ -22,7 +22,7 @@ _NO_ACCESS, _READ, _READ_WRITE = 0, mmap.PROT_READ, mmap.PROT_READ | mmap.PROT_W
 _GUARD_SIZES = (1 << 36, 1 << 28, 1 << 20)
 _SLOTS_WITH_WIDE_GUARDS = 128
 # A kernel that touches more of a guard is not going to stop, and the system limits a process's mappings.
-_MOST_OPENED_PAGES = 8192
+_MOST_OPENED_PAGES = 4096
 _MINUS_INFINITY = {"float16": 0xFC00, "bfloat16": 0xFF80, "float32": 0xFF800000, "float64": 0xFFF << 52}
 _SA_SIGINFO = 4
 _WRITABLE_BUFFER = 0x200

@@ -22,9 +22,10 @@ function findingsSection(rows) {
     items: rows,
     words: (row) => [row.node, row.name, row.kind, row.message, ...row.layers].join(" "),
     columns: [
-      { ...numberColumn("#", (row) => row.node, String, 34), ascending: true },
-      { title: "Layer and node", text: true, value: nodeTitle, cell: (row) => twoLines(nodeTitle(row), row.name) },
-      { title: "Kind", text: true, value: (row) => row.kind, cell: (row) => twoLines(row.kind, row.buffer) },
+      vital({ ...numberColumn("#", (row) => row.node, String, 36), ascending: true }),
+      nodeColumns(rows)[1],
+      vital({ title: "Kind", width: 140, text: true, value: (row) => row.kind, cell: (row) => row.kind }),
+      numberColumn("Argument", (row) => row.argument, String, 74),
       numberColumn("Off by", (row) => row.distance, whole),
       numberColumn("Elements", (row) => row.elements, whole, 74),
     ],
