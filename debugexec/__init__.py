@@ -19,6 +19,7 @@ _HOMES = {
     "extract": "_workflows.extract.job",
     "first_nonfinite": "_analysis.numerics.nonfinite",
     "open_dump": "_dump.reader",
+    "sanitize": "_workflows.sanitize.job",
     "save": "_build.export",
 }
 

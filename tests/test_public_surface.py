@@ -21,6 +21,7 @@ from debugexec._types.run import Bandwidth, Conditions, Peak
 from debugexec._workflows.timeline.span_context import SpanContext
 from debugexec.report._comparison import Comparison
 from debugexec.report._divergence import DivergenceReport
+from debugexec.report._sanitize import SanitizeReport
 
 PINNED = Path(__file__).parent / "fixtures" / "public-surface.txt"
 # What `surface` gave on each release. These files are never edited.
@@ -28,7 +29,7 @@ RELEASED = sorted(PINNED.parent.glob("released-surface-*.txt"))
 # Users never import these, but public functions hand them out.
 RESULTS = (
     *(Argument, Node, TensorInfo, TensorStats, Conditions, Peak, Bandwidth, Step, SpanContext),
-    *(Comparison, DivergenceReport, Divergence, Errors, Element, NonFinite),
+    *(Comparison, DivergenceReport, Divergence, Errors, Element, NonFinite, SanitizeReport),
     *(DebugResult, ProfileReport, Duration, Percent, Count),
 )
 CONSTRUCTED = ("Timeline", "GraphModuleDebug", "KernelError", "DeviceError")

@@ -23,6 +23,7 @@ COMMANDS = {
     "report": "averages and percentiles of a dump",
     "tensors": "list a dump's tensors, or show one",
     "check": "find the node where a build first departs from its source framework",
+    "sanitize": "find kernels that read or write memory that they should not",
     "diff": "compare two dumps node by node",
     "compare": "test whether one build is slower than another",
     "extract": "write one node's inputs and a script that reruns it alone",

@@ -37,6 +37,8 @@ _CAUSES = {
     "SIGKILL": "Likely the system ran out of memory.",
     "SIGABRT": "Likely memory corrupted by an index out of range; --verbose shows the runtime's own words.",
 }
+_MEMORY_SIGNALS = ("SIGSEGV", "SIGBUS", "SIGABRT")
+_SANITIZE = "`debugexec sanitize` finds the kernel, the argument and the index."
 
 
 class Worker:
@@ -202,7 +204,7 @@ def _status_name(status: int) -> str:
 
 def crash_message(status: int, where: str) -> str:
     name = _status_name(status)
-    return f"The run crashed ({name}) {where}. {_CAUSES.get(name, '')}".strip()
+    return f"The run crashed ({name}) {where}. {_CAUSES.get(name, '')} {_SANITIZE * (name in _MEMORY_SIGNALS)}".strip()
 
 
 def ready(workers: Sequence[W]) -> list[W]:

@@ -4,7 +4,7 @@ import pytest
 import tvm
 from support.faulty_kernels import Case, each, lookup, side_by_side, through_scratch
 
-from debugexec._workflows.sanitize.job import sanitize
+from debugexec import sanitize
 from debugexec._workflows.sanitize.plain_indices import has_plain_indices
 
 ONE = "T.float32(1)"

@@ -1,5 +1,7 @@
 """The forms that a model may come in, and what is said of calls that cannot be examined."""
 
+import signal
+
 import numpy as np
 import onnx
 import pytest
@@ -9,7 +11,8 @@ from support.cli import cli
 from support.faulty_kernels import Case, each, side_by_side
 from tvm import relax
 
-from debugexec._workflows.sanitize.job import sanitize
+from debugexec import sanitize
+from debugexec._process.supervisor import crash_message
 from debugexec.errors import InputError
 
 
@@ -26,6 +29,11 @@ def test_a_gather_one_past_the_end_is_named_with_its_layer_and_index(tmp_path):
     assert "float32[100,8]" in finding["buffer"]
     assert (finding["bad_index"]["position"], finding["bad_index"]["value"]) == ([0, 1], 100)
     assert found["examined"] == found["checked_statically"] == found["calls"] > 1
+
+
+def test_a_crash_elsewhere_points_here():
+    assert "`debugexec sanitize`" in crash_message(-signal.SIGSEGV, "in node 1")
+    assert "sanitize" not in crash_message(-signal.SIGILL, "in node 1")
 
 
 def test_a_healthy_source_file_is_quiet_and_made_up_inputs_are_said(tmp_path):
