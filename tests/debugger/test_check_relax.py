@@ -1,6 +1,7 @@
 """Checking Relax modules against their own plainest build."""
 
 import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -69,14 +70,14 @@ def symbolic(builder, x):
 
 def branching(builder, x, flag):
     doubled = builder.emit(op.add(x, x), "doubled")
-    chosen = builder.emit(relax.If(flag, op.tanh(doubled), op.negative(x)), "bent")
+    chosen = builder.emit(relax.If(flag, op.tanh(op.multiply(doubled, relax.const(W[0]))), x), "bent")
     return builder.emit(op.exp(chosen), "grown")
 
 
 def calling(builder, x):
     inner = tensor("inner", 3, 4)
     with builder.function("squash", [inner], private=True):
-        squash = builder.emit_func_output(op.tanh(inner))
+        squash = builder.emit_func_output(op.tanh(op.multiply(inner, relax.const(W[0]))))
     return op.exp(builder.emit(squash(builder.emit(op.add(x, x))), "bent"))
 
 
@@ -116,12 +117,15 @@ def test_a_wrong_pass_gets_its_binding_and_a_reproducer(tmp_path):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_each_kind_of_module(name):
+def test_each_kind_of_module(name, tmp_path):
     write, parameters, inputs = MODELS[name]
     module, inputs = module_of(write, *parameters()), {"x": X, **inputs}
     assert debugexec.check(module, inputs).outcome == "agrees"
-    first = debugexec.check(module, inputs, pipeline=CLIPS, stage=False).first_divergence
+    first = debugexec.check(module, inputs, pipeline=CLIPS, out=tmp_path, stage=False).first_divergence
     assert (first.layer, first.cause) == ("bent", "operator")
+    given, expected = (np.load(Path(first.reproducer).with_name(f"{each}.npz")) for each in ("inputs", "expected"))
+    lib = debugexec.build(runpy.run_path(first.reproducer)["module"])[1]
+    np.testing.assert_allclose(run_plain(lib, *given.values())[0], expected["bent"], atol=1e-6)
 
 
 def test_a_ready_build_is_checked_against_its_source():

@@ -1,47 +1,22 @@
 """A compiler that fails gets its pass and its layer named."""
 
-import re
 import runpy
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 import tvm
-from onnx import TensorProto, helper, numpy_helper
 from support import failing_passes
-from support.cli import cli
+from support.failing_passes import integer_power, plain, reproducer_in
 from tvm import relax, te
 
 import debugexec
 from debugexec._build.build import compile_model
 from debugexec._build.failures import search, tracing
 from debugexec._build.options import BuildOptions
-from debugexec._process import progress
-from debugexec._session.model_source import ModelSource
-from debugexec.errors import InputError, KernelError
+from debugexec.errors import InputError
 
 X = np.ones((3, 4), "float32")
-
-
-def chain(*nodes):
-    """Each node is (operator, further inputs, attributes), and is called /<position>/<operator>."""
-    made = [
-        helper.make_node(op, [f"t{i}", *more], [f"t{i + 1}"], name=f"/{i}/{op}", **attributes)
-        for i, (op, more, attributes) in enumerate(nodes)
-    ]
-    x, y = (helper.make_tensor_value_info(f"t{i}", TensorProto.FLOAT, [3, 4]) for i in (0, len(nodes)))
-    graph = helper.make_graph(made, "g", [x], [y], [numpy_helper.from_array(np.full(4, 2, "int32"), "two")])
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
-
-
-def plain(*ops):
-    return chain(*((op, (), {}) for op in ops))
-
-
-def integer_power():
-    to_int, to_float = (("Cast", (), {"to": kind}) for kind in (TensorProto.INT32, TensorProto.FLOAT))
-    return chain(("Relu", (), {}), to_int, ("Pow", ["two"], {}), to_float)
 
 
 def message_of(model, **options):
@@ -49,23 +24,6 @@ def message_of(model, **options):
         debugexec.build(model, **options)
     assert type(caught.value) is InputError
     return str(caught.value)
-
-
-def reproducer_in(message):
-    return Path(re.search(r"Reproducer: (\S+)", message)[1])
-
-
-def test_the_command_names_layer_and_pass_and_overwrites_no_reproducer(tmp_path):
-    onnx.save(integer_power(), tmp_path / "model.onnx")
-    (earlier := tmp_path / "m-reproducer-0001").mkdir()
-    done = cli("build", tmp_path / "model.onnx", "--out", tmp_path / "m.so", status=2)
-    assert "power only applies to float. It fails in TVM's pass 'LegalizeOps', at layer '/2/Pow' (Pow)" in done.err
-    assert reproducer_in(done.err) == tmp_path / "m-reproducer-0002" / "model.onnx"
-    assert not list(earlier.iterdir())
-    reproducer = onnx.load(reproducer_in(done.err))
-    onnx.checker.check_model(reproducer)
-    assert [node.name for node in reproducer.graph.node] == ["/2/Pow"]
-    assert "power only applies to float" in message_of(reproducer)
 
 
 def test_python_keeps_a_reproducer_only_where_it_is_told_to(tmp_path, monkeypatch):
@@ -142,23 +100,3 @@ def test_a_build_that_is_expected_to_fail_pays_for_no_search(monkeypatch):
     monkeypatch.setattr(search, "Search", None)
     with pytest.raises(InputError, match=r"It fails in TVM's pass 'LegalizeOps'\.$"):
         compile_model(integer_power(), BuildOptions())
-
-
-@pytest.mark.parametrize(
-    ("transform", "limit_s", "told"),
-    [
-        (
-            failing_passes.segfaults,
-            None,
-            r"crashed \(SIGSEGV\) while compiling m.onnx. It crashes in your own pass 'Segf",
-        ),
-        (failing_passes.hangs, 4, r"Gave up after 4 s of compiling m.onnx. It hangs in your own pass 'Hangs'"),
-    ],
-)
-def test_a_pass_that_takes_the_process_with_it(tmp_path, transform, limit_s, told):
-    onnx.save(plain("Relu", "Tanh", "Neg"), tmp_path / "m.onnx")
-    model = ModelSource.parse(tmp_path / "m.onnx", options=BuildOptions.of(pipeline=transform))
-    with progress.limiting_phases(limit_s), pytest.raises(KernelError, match=told) as caught:
-        model.for_other_processes(tmp_path / "scratch", 60, tmp_path / "reproducer")
-    assert "at layer '/1/Tanh' (Tanh)" in str(caught.value)
-    assert [node.op_type for node in onnx.load(reproducer_in(str(caught.value))).graph.node] == ["Tanh"]

@@ -92,7 +92,7 @@ def final_error(failure: Failure, finding: Finding, place: Path | None) -> Input
     """The error for the user. The reproducer goes in a new folder, whose name is `place` and a number."""
     message = describe(failure, finding)
     if finding.files and place is None:
-        message += " For a reproducer, run `debugexec build`, or give `out` to debugexec.check."
+        message += " For a reproducer, give `out` to debugexec.check, or build a model file with `debugexec build`."
     elif finding.files and place:
         try:
             message += f" Reproducer: {_save(finding.files, message, place)}"

@@ -8,9 +8,8 @@ import numpy as np
 from tvm import relax
 
 from debugexec._base import Array
-from debugexec._build.foreign import IRModule
-from debugexec._build.parts.body import Body
-from debugexec._build.signature import entry_name
+from debugexec._build.foreign import Expr, IRModule, RelaxFunction, Var
+from debugexec._build.signature import entry_name, relax_functions
 from debugexec._runtime import tensors
 
 _OPENING = '''"""`module` is the model, for debugexec.build or tvm.compile."""
@@ -31,19 +30,38 @@ module = relax.transform.BindParams({entry!r}, constants)(Module)
 def script_files(module: IRModule) -> dict[str, bytes]:
     """The contents of `model.py`, and of the `constants.npz` that it reads if it has constants."""
     entry = entry_name(module)
-    body = Body(module, entry)
-    constants = {name: each for name, each in body.constants.items() if each.ty.ndim}
-    if not constants:
+    if any(_lifted(each)[1] for name, each in relax_functions(module).items() if name != entry):
+        module = relax.transform.InlinePrivateFunctions()(module)  # only the entry's parameters can be bound
+    function, arrays = _lifted(module[entry])
+    if not arrays:
         return {"model.py": _text(module, "\nmodule = Module\n")}
-    parameters = {name: body.types[name] for name in (*body.inputs, *constants)}
-    lifted = body.part(body.statements, parameters, body.constants, body.outputs)
-    names = [str(parameter.name) for parameter in lifted[entry].params[-len(constants) :]]
-    arrays = dict(zip(names, map(constant_value, constants.values()), strict=True))
+    module = module.clone()
+    module[entry] = function
     ending = _BINDING.format(entry=entry, dtypes={name: array.dtype.name for name, array in arrays.items()})
-    return {"model.py": _text(lifted, ending), "constants.npz": _archive(arrays)}
+    return {"model.py": _text(module, ending), "constants.npz": _archive(arrays)}
 
 
-def constant_value(constant: relax.Expr) -> Array:
+def _lifted(function: RelaxFunction) -> tuple[RelaxFunction, dict[str, Array]]:
+    """The function with a parameter in the place of each constant that TVMScript cannot print, and their values."""
+    parameters: list[Var] = []
+    arrays: dict[str, Array] = {}
+
+    def lift(_: object, constant: Expr) -> Expr:
+        if not isinstance(constant.ty, relax.TensorType) or "metadata[" not in constant.script():
+            return constant
+        parameters.append(relax.Var(name := f"stored_constant_{len(arrays)}", constant.ty))
+        arrays[name] = constant_value(constant)
+        return parameters[-1]
+
+    visits = {"visit_constant_": lift, "visit_generic_const_": lift}  # as TVM 0.26 and 0.27 call it
+    changed = relax.expr_functor.mutator(type("Lifter", (relax.PyExprMutator,), visits))().visit_expr(function)
+    lifted = relax.Function(
+        [*changed.params, *parameters], changed.body, changed.ret_ty, changed.is_pure, changed.attrs
+    )
+    return lifted, arrays
+
+
+def constant_value(constant: Expr) -> Array:
     return tensors.read(constant.data if hasattr(constant, "data") else constant.value)
 
 
