@@ -82,9 +82,8 @@ class DivergenceReport(Result):
     def html(self) -> str:
         findings, document = self._findings, self.to_dict()
         title = page.title_of_pair(findings.kind, findings.expected, findings.model or findings.actual)
-        return page.render(
-            title, [document["verdict"], *document["notes"]], document, ["divergence_node", "divergence"]
-        )
+        lead = [document["verdict"], *document["notes"]]
+        return page.render(title, lead, document, ["divergence_node", "stage", "divergence"], ["stage"])
 
     def _sheet(self, wide: bool = False) -> Sheet:
         """Unless `wide`, it fits one screen. Conditions come before any figure, as they may explain it."""
@@ -132,7 +131,8 @@ def _figures(errors: Errors | None) -> dict[str, Any]:
 
 
 def _verdict(findings: Findings) -> str:
-    return " ".join([_finding(findings), *findings.caveats])
+    stage = findings.first_divergence and findings.first_divergence.stage_verdict
+    return " ".join([_finding(findings), *([stage] if stage else []), *findings.caveats])
 
 
 def _finding(findings: Findings) -> str:
@@ -175,7 +175,10 @@ def _divergence(first: Divergence) -> Iterator[str]:
     if first.errors:
         yield from _error_lines(first.errors, f"Tensor {first.tensor!r}" if first.tensor else "Its output")
     if first.reproducer:
-        yield f"Reproducer, with its inputs and outputs beside it: {first.reproducer}"
+        needs = " (build it with your own passes)" if first.stage_is_own else ""
+        yield f"Reproducer{needs}, with its inputs and outputs beside it: {first.reproducer}"
+    if first.stage_script:
+        yield f"To repeat it with TVM alone, from the IR before and after: python {first.stage_script}"
 
 
 def _error_lines(errors: Errors, subject: str) -> Iterator[str]:

@@ -21,23 +21,28 @@ def one_element(value):
     return change
 
 
+def rewritten(module, name, change, only=None):
+    """Applies `change` to the module's calls of `relax.<name>`, or `only` to the nth of them."""
+    seen = []
+
+    @relax.expr_functor.mutator
+    class Planter(relax.PyExprMutator):
+        def visit_call_(self, call):
+            call = self.builder_.normalize(self.visit_expr_post_order(call))
+            if getattr(call.op, "name", None) != f"relax.{name}":
+                return call
+            seen.append(call)
+            return change(call) if only in (None, len(seen) - 1) else call
+
+    module["main"] = Planter(module).visit_expr(module["main"])
+    return module
+
+
 def in_operator(name, change, only=None):
-    """A pipeline in which `change` is applied to the calls of `relax.<name>`, or `only` to the nth of them."""
+    """A pipeline that starts with `rewritten`."""
 
     def pipeline(module):
-        seen = []
-
-        @relax.expr_functor.mutator
-        class Planter(relax.PyExprMutator):
-            def visit_call_(self, call):
-                call = self.builder_.normalize(self.visit_expr_post_order(call))
-                if getattr(call.op, "name", None) != f"relax.{name}":
-                    return call
-                seen.append(call)
-                return change(call) if only in (None, len(seen) - 1) else call
-
-        module["main"] = Planter(module).visit_expr(module["main"])
-        module = relax.transform.DecomposeOpsForInference()(module)
+        module = relax.transform.DecomposeOpsForInference()(rewritten(module, name, change, only))
         return relax.get_default_pipeline(tvm.target.Target("llvm"))(module)
 
     return pipeline

@@ -63,6 +63,17 @@ class Divergence:
     """From `diff`: the node's index in the second dump."""
     headline: str | None = None
     """The verdict, where no single node may be blamed."""
+    stage: str | None = None
+    """From `check`: after what the values are first wrong. A pass's name, "importer", "legalization",
+    "importer or legalization" or "llvm"; None where that was not sought or could not be shown."""
+    stage_is_own: bool = False
+    """Whether the stage is a pass, a schedule or a legalization rule of the user's."""
+    stage_verdict: str | None = None
+    """The verdict's sentence on the stage; None where it was not sought."""
+    stage_diff: str | None = None
+    """What the stage changed in the IR, as a unified diff."""
+    stage_script: str | None = None
+    """The file of a script that repeats the fault with TVM alone. The IR is beside it."""
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from debugexec._analysis.numerics.divergence import Cause
 from debugexec._base import Array, listing
 from debugexec._build.foreign import Refusal
-from debugexec._workflows.check.pieces import Piece, PieceCompiler, Recipe
+from debugexec._workflows.check.pieces import Piece, PieceCompiler, Recipe, is_misshapen
 from debugexec._workflows.check.references.framework import Operation
 from debugexec._workflows.check.references.run import Reference, needed_for, operands
 from debugexec._workflows.check.rounding import Judge
@@ -90,7 +90,7 @@ class Narrower:
             for name in operation.outputs:
                 if name not in piece.actual:
                     given[name] = expected[name]
-                elif _misshapen(given[name], expected[name]) or not self._judge.is_right(
+                elif is_misshapen(given[name], expected[name]) or not self._judge.is_right(
                     given[name], expected[name], name, [operation], own
                 ):
                     return operation
@@ -149,9 +149,4 @@ class Narrower:
 
     def _is_right(self, piece: Piece, name: str, operations: Sequence[Operation]) -> bool:
         actual, expected = piece.actual[name], piece.expected[name]
-        return not _misshapen(actual, expected) and self._judge.is_right(actual, expected, name, operations)
-
-
-def _misshapen(actual: Array, expected: Array) -> bool:
-    """TVM's importer turns a scalar integer into a shape of one dimension, and back."""
-    return actual.shape != expected.shape and not actual.size == expected.size == 1
+        return not is_misshapen(actual, expected) and self._judge.is_right(actual, expected, name, operations)

@@ -68,12 +68,12 @@ class Outputs:
             Returned(position, source, as_array(value), compat.is_tensor(value))
             for position, (value, source) in enumerate(zip(recording.outputs, recording.output_sources, strict=True))
         ]
-        self._expected = self._expect()
+        self.expected = self._expect()
         self._places = self._place()
         self.paired: list[Output] = []
         """The outputs that have values on both sides; none where some are lost, extra or out of order."""
         if not self._is_misplaced():
-            self.paired = list(filter(None, map(self._compare, self._expected, self._returned)))
+            self.paired = list(filter(None, map(self._compare, self.expected, self._returned)))
 
     def _expect(self) -> list[Expected]:
         reference, framework = self._reference, self._reference.framework
@@ -118,12 +118,12 @@ class Outputs:
         """For each expected output that the build has somewhere, the index of the returned one that is it."""
 
         def is_same(wanted: int, found: int) -> bool:
-            output = self._compare(self._expected[wanted], self._returned[found])
+            output = self._compare(self.expected[wanted], self._returned[found])
             return output is not None and output.status == "match"
 
-        places = {i: i for i in range(min(len(self._expected), len(self._returned))) if is_same(i, i)}
+        places = {i: i for i in range(min(len(self.expected), len(self._returned))) if is_same(i, i)}
         free = [i for i in range(len(self._returned)) if i not in places]
-        for wanted in (i for i in range(len(self._expected)) if i not in places):
+        for wanted in (i for i in range(len(self.expected)) if i not in places):
             if (found := next((i for i in free if i != wanted and is_same(wanted, i)), None)) is not None:
                 places[wanted] = found
                 free.remove(found)
@@ -131,7 +131,7 @@ class Outputs:
 
     def _is_misplaced(self) -> bool:
         """One output in another's place may be a layer that was skipped, but two are a change of order."""
-        if len(self._expected) != len(self._returned):
+        if len(self.expected) != len(self._returned):
             return not self._reference.failure
         return sum(wanted != found for wanted, found in self._places.items()) > 1
 
@@ -139,10 +139,10 @@ class Outputs:
         """The divergence of a build whose outputs are too few, too many or in another order."""
         if not self._is_misplaced():
             return None
-        if len(self._expected) == len(self._returned):
+        if len(self.expected) == len(self._returned):
             finding = "they are in another order"
         else:
-            finding = f"the build returns {len(self._returned)}, and the model has {len(self._expected)}"
+            finding = f"the build returns {len(self._returned)}, and the model has {len(self.expected)}"
         wrong = [result for result in self.results() if result.status == "diverged"]
         details = ", ".join(f"{result.name!r} {result.reason}" for result in wrong[:_NAMED])
         details += f", and {len(wrong) - _NAMED:,} more" if len(wrong) > _NAMED else ""
@@ -157,12 +157,12 @@ class Outputs:
         by_name = {each.name: OutputResult(each.name, each.status, each.errors, each.flaw) for each in self.paired}
         return tuple(
             by_name.get(each.name, OutputResult(each.name, "not_compared", reason="no reference value"))
-            for each in self._expected
+            for each in self.expected
         )
 
     def _misplaced_results(self) -> Iterator[OutputResult]:
-        is_reordered = len(self._expected) == len(self._returned)
-        for wanted, expected in enumerate(self._expected):
+        is_reordered = len(self.expected) == len(self._returned)
+        for wanted, expected in enumerate(self.expected):
             if (found := self._places.get(wanted)) is None:
                 yield OutputResult(expected.name, "diverged", reason="is not among the build's outputs")
             elif is_reordered and found != wanted:
@@ -170,7 +170,7 @@ class Outputs:
             else:
                 output = self._compare(expected, self._returned[found])
                 yield OutputResult(expected.name, "match", output.errors if output else None)
-        if len(self._returned) > len(self._expected):
+        if len(self._returned) > len(self.expected):
             for found in sorted(set(range(len(self._returned))) - set(self._places.values())):
                 yield OutputResult(f"output {found}", "diverged", reason="is not among the model's outputs")
 

@@ -41,6 +41,9 @@ class Piece:
     inputs: Values
     actual: Values
     expected: Values
+    options: BuildOptions
+    outputs: Sequence[str]
+    """All that the model returns, in order."""
 
     def save(self, framework: Framework, folder: Path) -> Path:
         path = folder / f"model{framework.suffix}"
@@ -85,19 +88,22 @@ class PieceCompiler:
             model = reference.framework.part(operations, inputs, given, expected)
         except Refusal:
             return None
-        actual = self._run(model, replace(self._recipe.options, input_shapes={}), inputs, outputs)
-        return None if actual is None else Piece(operations, model, inputs, actual, expected)
+        options = replace(self._recipe.options, input_shapes={})
+        actual = self._run(model, options, inputs, outputs)
+        return None if actual is None else Piece(operations, model, inputs, actual, expected, options, outputs)
 
     def compile_whole(self, outputs: list[str]) -> Piece | None:
         """Compiles the whole model, with these tensors among its outputs."""
         framework = self._reference.framework
         inputs, expected = self._reference.values(framework.inputs), self._reference.values(outputs)
         added = {name: value for name, value in expected.items() if name not in framework.outputs}
+        options, returned = self._recipe.options, [*framework.outputs, *added]
         if (model := framework.exposing(added)) is None:
-            return self.compile(framework.operations, [*framework.outputs, *added])
-        if (actual := self._run(model, self._recipe.options, inputs, [*framework.outputs, *added])) is None:
+            return self.compile(framework.operations, returned)
+        if (results := self._run(model, options, inputs, returned)) is None:
             return None
-        return Piece(framework.operations, model, inputs, {name: actual[name] for name in expected}, expected)
+        actual = {name: results[name] for name in expected}
+        return Piece(framework.operations, model, inputs, actual, expected, options, returned)
 
     def _run(self, model: SourceModel, options: BuildOptions, inputs: Values, outputs: list[str]) -> Values | None:
         try:
@@ -108,6 +114,11 @@ class PieceCompiler:
         except (InputError, KernelError):
             return None
         return dict(zip(outputs, map(as_array, results), strict=True)) if len(results) == len(outputs) else None
+
+
+def is_misshapen(actual: Array, expected: Array) -> bool:
+    """TVM's importer turns a scalar integer into a shape of one dimension, and back."""
+    return actual.shape != expected.shape and not actual.size == expected.size == 1
 
 
 def as_array(output: compat.Tensor | Sequence[int] | float) -> Array:

@@ -48,6 +48,8 @@ class Search:
         self._rerun_values = spill
         self._probes: list[Probe] = []
         self._trusted: set[str] = set()
+        self.fault: Fault | None = None
+        """What `first_divergence` found."""
 
     def compare(self, outputs: list[Output]) -> None:
         """Measures each tensor of the run against the reference's, with whatever error has built up in it."""
@@ -102,6 +104,7 @@ class Search:
                 with progress.working("narrowing the fault"):
                     fault = narrower.narrow(probe.tensor, self._rerun_values[probe], is_fused)
                 if fault:
+                    self.fault = fault
                     self._mark_inherited()
                     return self._describe(probe, fault, folder)
                 probe.status = "rounding"

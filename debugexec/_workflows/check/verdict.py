@@ -6,18 +6,29 @@ from pathlib import Path
 from debugexec._analysis.numerics import nonfinite
 from debugexec._analysis.numerics.divergence import Divergence
 from debugexec._dump.dump import Dump
+from debugexec._workflows.check import fast_math
 from debugexec._workflows.check.accumulation import Accumulation
 from debugexec._workflows.check.outputs import Output, Outputs
 from debugexec._workflows.check.pieces import Recipe
 from debugexec._workflows.check.references.run import BadIndex, Reference
 from debugexec._workflows.check.rounding import Judge
 from debugexec._workflows.check.search import Search
+from debugexec._workflows.check.stages.finder import StageFinder
 
 
 def first_divergence(
     outputs: Outputs, search: Search, reference: Reference, judge: Judge, recipe: Recipe, folder: Path | None
 ) -> Divergence | None:
-    """Tries each kind of fault in turn, and settles the status of every output. A reproducer goes in `folder`."""
+    """Settles the status of every output, and finds the fault and its stage. A reproducer goes in `folder`."""
+    finder = StageFinder(reference, judge, recipe)
+    first = _first_fault(outputs, search, reference, judge, recipe, folder)
+    return finder.add_stage(first, search.fault, outputs.expected, folder) if first and recipe.find_stage else first
+
+
+def _first_fault(
+    outputs: Outputs, search: Search, reference: Reference, judge: Judge, recipe: Recipe, folder: Path | None
+) -> Divergence | None:
+    """Tries each kind of fault in turn."""
     search.compare([output for output in outputs.paired if _may_be_a_layers_fault(output, reference)])
     search.rerun_suspects()
     if misplaced := outputs.misplacement():
@@ -35,6 +46,7 @@ def first_divergence(
     for output in beyond:
         found = accumulation.divergence(output)
         output.status, first = "diverged" if found else "rounding", first or found
+    first = first or fast_math.divergence(beyond, reference, judge, recipe)
     return first and search.locate(first)
 
 

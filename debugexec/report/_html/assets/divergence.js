@@ -211,5 +211,6 @@ function buildPage(data) {
   selection.offer(rows, first ?? greatestBy(data.nodes, (node) => relativeError(node) ?? -1));
   linkNodes(data.nodes);
   const views = [data.nodes.length > 0 && errorFlowSection(data), rows.length > 0 && comparedNodesSection(data)];
-  return { sections: [divergenceSummary(data), views], inspect: (node) => inspectComparedNode(node, data) };
+  const stage = stageSection(data.first_divergence);
+  return { sections: [divergenceSummary(data), stage, views], inspect: (node) => inspectComparedNode(node, data) };
 }

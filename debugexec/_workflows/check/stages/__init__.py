@@ -1,0 +1,1 @@
+"""Finding the stage of the compiler after which a model's values are first wrong."""
