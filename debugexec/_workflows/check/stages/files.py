@@ -48,7 +48,7 @@ def has_dataflow(snapshot: Snapshot) -> bool:
 
 
 def with_files(finding: Finding, exhibit: Exhibit, trials: Trials, folder: Path | None, limit_s: float) -> Finding:
-    """Adds the difference, and saves the files if there is a folder. A failure here leaves the stage as it was found."""
+    """Adds the difference, and saves the files if there is a folder. A failure here does not lose the stage."""
     try:
         finding = replace(finding, diff=forked(lambda _: _difference(exhibit), limit_s))
         if folder is None:

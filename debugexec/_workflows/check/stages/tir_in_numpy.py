@@ -35,7 +35,8 @@ _BINARY: dict[str, Callable[[Any, Any], Any]] = {
     "Max": lambda a, b: np.where(a > b, a, b),
     "Min": lambda a, b: np.where(a < b, a, b),
 }
-_CALLS = {**FUNCTIONS, "fabs": np.abs, "pow": np.power, "nearbyint": np.rint, "if_then_else": np.where}
+_CALLS: dict[str, Callable[..., Any]] = dict(FUNCTIONS, fabs=np.abs, pow=np.power, nearbyint=np.rint)
+_CALLS["if_then_else"] = np.where
 
 
 def _dtype(expr: Expr) -> Any:

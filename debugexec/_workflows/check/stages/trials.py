@@ -25,11 +25,15 @@ class Trials:
     """Each trial has a process of its own, as a miscompiled kernel may crash. One that cannot be made gives None."""
 
     def __init__(
-        self, subject: Subject, entry: str, target: Target, is_right: Callable[[list[Array] | None], bool], limit_s: float
+        self,
+        subject: Subject,
+        entry: str,
+        target: Target,
+        is_right: Callable[[list[Array] | None], bool],
+        limit_s: float,
     ) -> None:
         self.subject, self.entry = subject, entry
-        self.target: T = TypeVar("T")
-TargetConfig = {name: _plain_value(value) for name, value in target.export().items()}
+        self.target: TargetConfig = {name: _plain_value(value) for name, value in target.export().items()}
         self.plain_target = {name: value for name, value in self.target.items() if not name.startswith("fast-math")}
         if self.target["kind"] == "llvm":
             self.plain_target["opt-level"] = 0
