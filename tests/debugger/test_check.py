@@ -25,6 +25,7 @@ from support.onnx_models import (
     small_cnn_inputs,
 )
 from support.site_runs import run_plain
+from support.stages import without_stage_search  # noqa: F401
 from tvm import relax
 
 import debugexec

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from support import planted
 from support.onnx_models import make_model, node, out, seeded_weights
+from support.stages import without_stage_search  # noqa: F401
 from tvm import relax
 
 import debugexec

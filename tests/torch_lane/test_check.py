@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from support import planted
 from support.cli import cli
+from support.stages import without_stage_search  # noqa: F401
 
 import debugexec
 
