@@ -254,3 +254,10 @@ def test_benchmark_refuses_a_device_that_the_module_is_not_on(create):
     with pytest.raises(InputError, match="must be a TVM device"):
         m.benchmark("cpu", x=X)
     assert len(m.benchmark(tvm.cpu(), repeat=2, x=X).results) == 2
+
+
+def test_pooled_runs_still_mark_the_calls_that_ran_once(create, tmp_path):
+    m, state = create(compiled(stateful_models.counting)), Counter()
+    m.profile(x=X, state=state)
+    m.profile(x=X, state=state)
+    assert "1 node could not be repeated" in debugexec.report.summarize(tmp_path, all_runs=True).table()

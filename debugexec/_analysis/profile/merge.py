@@ -38,4 +38,5 @@ def merge_runs(dumps: Sequence[Dump]) -> Dump:
 def _pool(parts: Sequence[NodeTiming]) -> NodeTiming:
     singles = [part.calls_us for part in parts if part.calls_us is not None]
     calls = np.concatenate(singles) if len(singles) == len(parts) else None
-    return NodeTiming(parts[-1].number, np.concatenate([part.repeats_us for part in parts]), calls)
+    repeats = np.concatenate([part.repeats_us for part in parts])
+    return NodeTiming(parts[-1].number, repeats, calls, once=any(part.once for part in parts))
