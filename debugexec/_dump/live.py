@@ -11,20 +11,21 @@ from pathlib import Path
 
 import numpy as np
 
-from debugexec._base import format_document, listing, records, replace_file, reraised_as, suggestion
+from debugexec._base import Array, format_document, listing, records, replace_file, reraised_as, suggestion
 from debugexec._dump import folder as files
 from debugexec._dump import layout
 from debugexec._dump.dump import Dump
 from debugexec._dump.reader import find_runs, open_dump
 from debugexec._dump.writer import RunWriter
 from debugexec._types import NodeTiming, Samples, Timing
-from debugexec._types.live import Capture, Entry, KeptCalls, LiveIndex, Route
+from debugexec._types.live import Capture, Digest, Entry, KeptCalls, LiveIndex, Route
 from debugexec.errors import DumpError, InputError
 
 FORMAT = "debugexec-live"
 VERSION = 1
 INDEX = "live.json"
 KEPT_CALLS = "live-calls.npy"
+DIGESTS = "live-digests.npy"
 ROUTES = "routes"
 CAPTURES = "captures"
 
@@ -37,9 +38,19 @@ def write_calls(writer: RunWriter, route: Route, calls: KeptCalls, node_means_us
     nodes = {index: NodeTiming(route.calls, means[index : index + 1], samples[:, index]) for index in range(len(means))}
     writer.write_timing(Timing("graph", None, nodes, tuple(calls.durations_us.tolist()), "the same live calls"))
     leading = [calls.positions, calls.starts_us, calls.durations_us, calls.threads, calls.shapes]
+    _write_table(writer.folder / KEPT_CALLS, [*leading, calls.node_starts_us, calls.node_durations_us])
+
+
+def write_digests(writer: RunWriter, digests: Sequence[Digest]) -> None:
+    """One for each kept call of the route."""
+    bits, integers, peaks = map(np.array, zip(*digests, strict=True))
+    _write_table(writer.folder / DIGESTS, [bits, integers, peaks.view(np.int64)])
+
+
+def _write_table(path: Path, columns: Sequence[Array]) -> None:
     table = io.BytesIO()
-    np.save(table, np.ascontiguousarray(np.column_stack([*leading, calls.node_starts_us, calls.node_durations_us])))
-    _write(writer.folder / KEPT_CALLS, table.getvalue())
+    np.save(table, np.ascontiguousarray(np.column_stack(columns)))
+    _write(path, table.getvalue())
 
 
 def own_times(durations_us: Samples, parents: Sequence[int | None]) -> Samples:
@@ -97,6 +108,10 @@ class LiveRun:
         node_starts, node_durations = np.split(table[:, _CALL_COLUMNS:], 2, axis=1)
         positions, threads, shapes = (column.astype(np.int64) for column in (positions, threads, shapes))
         return KeptCalls(positions, starts, durations, threads, shapes, node_starts, node_durations)
+
+    def digests(self, route: Route) -> list[Digest]:
+        table = files.read_array(self._folder(route), DIGESTS, (route.kept, len(Digest._fields)), np.dtype(np.int64))
+        return list(map(Digest, table[:, 0].tolist(), table[:, 1].tolist(), table[:, 2].view(np.float64).tolist()))
 
     def _folder(self, part: Route | Capture) -> Path:
         files.file_inside(self.path, f"{part.folder}/{layout.RUN}")

@@ -1,7 +1,7 @@
 """A live run: many calls of several entry functions, timed in the user's own loop. Times are microseconds."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,29 @@ from debugexec._types.timing import Samples, Span
 
 Shapes = tuple[tuple[int, ...] | None, ...]
 """For each parameter: a tensor's shape, a Shape's values, an integer as a 1-tuple, or None for anything else."""
+
+
+class Digest(NamedTuple):
+    """What a watched run keeps of one call's results."""
+
+    bits: int
+    """A hash of the dtype, the shape and the bytes of each."""
+    integers: int
+    """A hash of the bytes of those that hold integers or booleans."""
+    peak: float
+    """The largest magnitude in the float result that was computed last; NaN if there is none."""
+
+
+@dataclass(frozen=True)
+class Digested:
+    """Which tensors the digests of a route cover."""
+
+    order: tuple[int | None, ...]
+    """For each result, its place among those tensors; None for an object that the call hands back, such as a cache.
+    Empty if no kernel computes a result."""
+    count: int
+    dtype: str
+    """The coarsest among the results."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +55,8 @@ class Route:
     """For each node, the node that it ran inside. Empty if none is nested."""
     shapes: tuple[Shapes, ...] = ()
     """The distinct argument shapes of the kept calls."""
+    digested: Digested | None = None
+    """None if the kept calls have no digests that cover all their results."""
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from debugexec._analysis.live import watch
+from debugexec._analysis.live.digest_diff import DigestDiff, UnlikeCall, compare_digests
 from debugexec._analysis.numerics.closeness import Tolerance
 from debugexec._analysis.numerics.divergence import Divergence, Findings
 from debugexec._analysis.numerics.dump_diff import compare_dumps
@@ -45,14 +46,22 @@ def compare_live_runs(a: LiveRun, b: LiveRun, tolerance: Tolerance) -> Findings:
         later = [f"The captured {describe_call(first.entry, first.call)} differs too."] if first else []
         first, scope = by_watch, later
         findings, shown = _without_nodes(a, b), None
+    digests = compare_digests(a, b, tolerance)
+    if (by_digest := _digest_divergence(digests)) and (first is None or _is_earlier(by_digest, first, digests)):
+        later = [f"{describe_call(first.entry, first.call).capitalize()} differs too."] if first else []
+        first, scope = by_digest, [*later, *_nans(a, b)]
+        findings, shown = _without_nodes(a, b), None
+    if digests.compared:
+        findings = findings if shown else replace(findings, outputs=tuple(digests.outputs))
+        scope += _digest_scope(digests, first, shown is not None)
     place = {"entry": shown and shown.capture.entry, "call": shown and shown.capture.call}
     return replace(
         findings,
         first_divergence=first,
-        doubts=(*findings.doubts, *_doubts(a, b, len(pairs), by_watch is not None)),
+        doubts=(*findings.doubts, *_doubts(a, b, bool(pairs or first), digests)),
         caveats=(*scope, *findings.caveats, *_unlike_counts(a, b)),
         notes=(*findings.notes, *_unpaired(a, b)),
-        details={**findings.details, **place, "calls": outcomes},
+        details={**findings.details, **place, "calls": outcomes, "digests": _digest_details(digests)},
     )
 
 
@@ -155,9 +164,52 @@ def _nans(a: LiveRun, b: LiveRun) -> Iterator[str]:
             yield f"{label} has its first NaN in {describe_call(found.entry, found.call)}."
 
 
-def _doubts(a: LiveRun, b: LiveRun, compared: int, differs: bool) -> Iterator[str]:
-    if not (compared or differs):
-        yield "No call was captured in both runs, and times say nothing of values. Capture the same call in both."
+def _capture_advice(call: UnlikeCall) -> str:
+    return f"Run both again with --capture {call.entry.partition('#')[0]}:{call.call} to compare its nodes."
+
+
+def _digest_divergence(digests: DigestDiff) -> CallDivergence | None:
+    found = next((call for call in digests.unlike if call.proof), None)
+    if found is None:
+        return None
+    headline = f"Diverges in the results of {describe_call(found.entry, found.call)}. {_capture_advice(found)}"
+    return CallDivergence(
+        None, found.entry, (), explanation=found.proof or "", headline=headline, entry=found.entry, call=found.call
+    )
+
+
+def _is_earlier(one: CallDivergence, other: CallDivergence, digests: DigestDiff) -> bool:
+    if one.entry == other.entry:
+        return one.call < other.call
+    starts = {(call.entry, call.call): call.start_us for call in digests.unlike}
+    return starts[one.entry, one.call] < starts.get((other.entry, other.call), -1)
+
+
+def _digest_scope(digests: DigestDiff, first: CallDivergence | None, has_nodes: bool) -> Iterator[str]:
+    unlike = next(iter(digests.unlike), None)
+    if unlike and ((first.entry, first.call) != (unlike.entry, unlike.call) if first else has_nodes):
+        yield f"The first results with other bits are those of {describe_call(unlike.entry, unlike.call)}."
+    yield from digests.coverage()
+
+
+def _digest_details(digests: DigestDiff) -> dict[str, object]:
+    first = next(({"entry": call.entry, "call": call.call} for call in digests.unlike), None)
+    return {"same": digests.same, "unlike": len(digests.unlike), "left_out": digests.left_out, "first_unlike": first}
+
+
+def _doubts(a: LiveRun, b: LiveRun, is_settled: bool, digests: DigestDiff) -> Iterator[str]:
+    if is_settled:
+        pass
+    elif first := next(iter(digests.unlike), None):
+        yield (
+            f"The results of {describe_call(first.entry, first.call)} are the first with other bits, and their digests "
+            f"cannot tell whether that is only rounding. {_capture_advice(first)}"
+        )
+    elif not digests.compared:
+        yield (
+            "No call was captured in both runs, and times say nothing of values. Capture the same call in both, or "
+            "watch both to compare their results."
+        )
     for label, run in (("A", a), ("B", b)):
         if run.index.failure:
             yield f"{label} is incomplete. {run.index.failure.message}"

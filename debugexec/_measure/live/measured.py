@@ -10,7 +10,7 @@ from debugexec._base import Array
 from debugexec._measure.live.native.layout import KEPT_BYTES, LEAST_KEPT, MOST_KEPT, ROW_HEAD, TIMES
 from debugexec._measure.live.plan import Plan
 from debugexec._types import Argument, Node, Samples, TensorInfo
-from debugexec._types.live import Shapes
+from debugexec._types.live import Digest, Shapes
 
 # Of one function. A recursive one can have a route for each depth, and each route is a folder.
 MOST_ROUTES = 256
@@ -39,6 +39,8 @@ class Graph:
     first_inf: dict[int, Sighting] = field(default_factory=dict)
     first_made_inf: dict[int, int] = field(default_factory=dict)
     """By node, the first call in which it made an Inf from inputs that had none."""
+    digested: list[tuple[int, int]] = field(default_factory=list)
+    """The node and the output of each tensor that a watch takes into a call's digest, in that order."""
 
 
 class CallTimes(NamedTuple):
@@ -50,6 +52,7 @@ class CallTimes(NamedTuple):
     node_starts_ns: Samples
     """From the call's start."""
     node_durations_ns: Samples
+    digest: Digest | None = None
 
 
 @dataclass(eq=False)

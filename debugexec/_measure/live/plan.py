@@ -4,6 +4,9 @@ from dataclasses import dataclass, field
 
 from debugexec._types import BuildInfo, Conditions, InputSpec
 
+RESULT = -1
+"""Among the positions of a call's arguments, it stands for what the call returned."""
+
 
 @dataclass(frozen=True)
 class Instruction:
@@ -21,6 +24,8 @@ class Instruction:
     """The positions of the arguments that the build's description says it overwrites."""
     may_overwrite: tuple[int, ...] = ()
     """For a kernel with no other way to give a result, the arguments that are not weights."""
+    results: tuple[int, ...] = ()
+    """The positions of the written arguments that its function may return, or `RESULT`."""
 
 
 @dataclass(frozen=True)

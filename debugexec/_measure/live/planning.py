@@ -13,7 +13,8 @@ from debugexec._base import warn
 from debugexec._build.names.watching import description_of
 from debugexec._build.names.weights import METADATA, PACKED, listed_weights
 from debugexec._build.targets import unused_vector_features
-from debugexec._measure.live.plan import Function, Instruction, Plan
+from debugexec._measure.live.native.layout import LAST_BIT
+from debugexec._measure.live.plan import RESULT, Function, Instruction, Plan
 from debugexec._measure.live.routes import SAME_TENSOR
 from debugexec._measure.peak import cpu
 from debugexec._runtime import compat, loading
@@ -69,7 +70,8 @@ def with_bytecode(plan: Plan, vm: compat.Module, listing: Listing, span_of: Call
             body = listing.text.partition(f"@{name}:\n")[2].partition("\n\n")[0]
             described = plan.info.functions.get(name, ()) if plan.info else ()
             parsed = [_parse(line, relax_functions) for line in body.splitlines()]
-            instructions |= dict(enumerate(_with_outputs(parsed, functions[name].parameters, described), start))
+            writing = list(_with_outputs(parsed, functions[name].parameters, described))
+            instructions |= dict(enumerate(_with_results(writing), start))
     return replace(plan, functions=functions, instructions=instructions)
 
 
@@ -119,6 +121,21 @@ def _with_outputs(
                 suspects = (i for i, each in enumerate(operands) if each.startswith("%") and each not in weights)
                 instruction = replace(instruction, may_overwrite=tuple(suspects))
         yield instruction
+
+
+def _with_results(body: Sequence[Instruction]) -> list[Instruction]:
+    """Works out which of the kernels' outputs the function may return, by going backwards from its end."""
+    returned, marked = set[str](), []
+    for instruction in reversed(body):
+        operands, written = instruction.operands, sorted({*instruction.fills, *instruction.overwrites})
+        if instruction.is_kernel:
+            results = [i for i in written if i < LAST_BIT and operands[i] in returned]
+            results += [RESULT] if not written and instruction.result in returned else []
+            instruction = replace(instruction, results=tuple(results))
+        elif instruction.callee == "ret" or instruction.result in returned:
+            returned.update(each for each in operands if each.startswith("%") and each != "%void")
+        marked.append(instruction)
+    return marked[::-1]
 
 
 def _description_beside(library: Path | None, digest: str) -> BuildInfo | None:

@@ -7,14 +7,13 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Union
 
 from debugexec._measure.live.measured import Graph
-from debugexec._measure.live.plan import Instruction, Plan
+from debugexec._measure.live.plan import RESULT, Instruction, Plan
 from debugexec._runtime.relax.sites import SiteCursor
 from debugexec._types import Argument, Node, Site, TensorInfo
 
 SAME_TENSOR = frozenset(
     ["vm.builtin.copy", "vm.builtin.reshape", "vm.builtin.ensure_zero_offset", "runtime.TVMTensorCreateView"]
 )
-RESULT = -1
 
 
 class Seen(NamedTuple):
@@ -222,6 +221,7 @@ class _Follower:
         for output, i in enumerate(written):
             if isinstance(cell := (*values, returned)[i], _Cell):
                 cell.source = Argument("node", node=node.index, output=output)
+        self._described.graph.digested += [(node.index, written.index(i)) for i in instruction.results if i in written]
         self._note(position, written)
         while self._ahead and self._ahead[0][1].inside is not None:
             self._add_loose_step()

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from debugexec._analysis.numerics.closeness import coarsest
 from debugexec._build.costs.cost import with_cost
 from debugexec._dump import live
 from debugexec._dump.writer import RunWriter
@@ -17,7 +18,7 @@ from debugexec._measure.live.native.log import Log
 from debugexec._measure.live.native.reading import Attached, Reader
 from debugexec._measure.live.plan import Plan, Wishes
 from debugexec._types import Argument, Conditions, Failure, Node, Run, Span, TensorInfo
-from debugexec._types.live import Capture, Entry, KeptCalls, LiveIndex, Route
+from debugexec._types.live import Capture, Digested, Entry, KeptCalls, LiveIndex, Route
 from debugexec._version import VERSION
 from debugexec._workflows.live import findings, notes
 from debugexec._workflows.live.journal import Began, Ended, Note, UserSpan
@@ -108,13 +109,13 @@ class _Storing:
             run = self._run_record(plan, route.graph, "none")
             writer = self._writer if route is main else RunWriter(self._writer.folder / live.ROUTES, run)
             _write_nodes(writer, plan, route.graph.nodes, has_costs)
-            routes.append(self._write_calls(writer, route))
+            routes.append(self._write_calls(writer, plan, route))
             writer.update(conditions=run.conditions, outputs=run.outputs) if route is main else writer.finish()
         unrecorded = entry.unrecorded_calls, entry.unrecorded_ns / 1e3
         return Entry(self._names[key], entry.calls, tuple(routes), entry.parameters, entry.failed_calls, *unrecorded)
 
-    def _write_calls(self, writer: RunWriter, log: RouteLog) -> Route:
-        positions, starts, durations, threads, shapes, node_starts, node_durations = zip(*log.kept, strict=True)
+    def _write_calls(self, writer: RunWriter, plan: Plan, log: RouteLog) -> Route:
+        positions, starts, durations, threads, shapes, node_starts, node_durations, digests = zip(*log.kept, strict=True)
         numbers = {each: number for number, each in enumerate(dict.fromkeys(shapes))}
         route = Route(
             self._relative(writer),
@@ -126,6 +127,7 @@ class _Storing:
             log.every,
             tuple(log.graph.parents) if any(parent is not None for parent in log.graph.parents) else (),
             tuple(numbers),
+            _digested(plan, log.graph) if all(digests) else None,
         )
         calls = KeptCalls(
             np.array(positions),
@@ -137,6 +139,8 @@ class _Storing:
             np.array(node_durations) / 1e3,
         )
         live.write_calls(writer, route, calls, log.sums_ns / log.calls / 1e3)
+        if route.digested:
+            live.write_digests(writer, digests)
         return route
 
     def _write_capture(self, plan: Plan, captured: CapturedCall) -> Capture:
@@ -168,6 +172,23 @@ class _Storing:
 
     def _relative(self, writer: RunWriter) -> str:
         return writer.folder.relative_to(self._writer.folder).as_posix()
+
+
+def _digested(plan: Plan, graph: Graph) -> Digested | None:
+    dtype = coarsest([output.dtype or "" for output in graph.outputs] or [""])
+    if graph.outputs and all(output.node is None for output in graph.outputs):
+        is_tensor = {each.name for each in plan.functions[graph.function].parameters if each.dtype}
+        return None if is_tensor & {output.name for output in graph.outputs} else Digested((), 0, dtype)
+    objects = {each.name for each in plan.functions[graph.function].parameters if not each.dtype and not each.shape}
+    order: list[int | None] = []
+    for output in graph.outputs:
+        if output.node is not None and (output.node, output.output) in graph.digested:
+            order.append(graph.digested.index((output.node, output.output)))
+        elif output.role == "input" and output.name in objects:
+            order.append(None)
+        else:
+            return None
+    return Digested(tuple(order), len(graph.digested), dtype) if order else None
 
 
 def _results(graph: Graph, inputs: Sequence[TensorInfo]) -> Iterator[Argument]:

@@ -32,7 +32,7 @@ from debugexec._measure.live.native.vm_internals import (
     symbol_of,
     word_at,
 )
-from debugexec._measure.live.plan import Plan, Wishes
+from debugexec._measure.live.plan import RESULT, Plan, Wishes
 from debugexec._runtime import compat
 
 _PROCESS = Memory(word_at, lambda address, word: setattr(ctypes.c_int64.from_address(address), "value", word))
@@ -165,14 +165,17 @@ class Hooks:
         row_bytes = ROW_HEAD + (site_count + _SPARE_STEPS) * TIMES
         state.row = self._allocate(row_bytes)
         state.row_end = state.row + row_bytes
-        state.inspects, state.watches = wishes.reads_tensors, wishes.watch
+        state.inspects, state.digests, state.watches = wishes.reads_tensors, wishes.watch, wishes.watch
         state.tapes_first_nan = wishes.capture_first_nan
         nowhere = Step(self._allocate(Step.SIZE), memory)
         nowhere.key, nowhere.times = -1, self._allocate(TIMES)
         state.cursor = state.nowhere = nowhere.child = nowhere.address
         for pc, instruction in plan.instructions.items():
+            site = Site(state.sites + pc * Site.SIZE, memory)
             if written := (*instruction.fills, *instruction.overwrites, *instruction.may_overwrite):
-                Site(state.sites + pc * Site.SIZE, memory).outputs = sum({1 << min(i, LAST_BIT) for i in written})
+                site.outputs = sum({1 << min(i, LAST_BIT) for i in written})
+            if wishes.watch and instruction.results:
+                site.results = sum(1 << (LAST_BIT if i == RESULT else i) for i in instruction.results)
         tallies = {}
         for name, function in plan.functions.items():
             tally, root = Tally(self._allocate(Tally.SIZE), memory), Step(self._allocate(Step.SIZE), memory)

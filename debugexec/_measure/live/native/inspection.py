@@ -1,6 +1,7 @@
 """Compiled code that looks at a kernel's outputs: for the watch, and to copy a captured call's onto the tape."""
 
 from debugexec._measure.live.native import ir
+from debugexec._measure.live.native.digest import add_result
 from debugexec._measure.live.native.ir import Variable, Word, choose, compiled, each, give, when
 from debugexec._measure.live.native.layout import (
     ANY,
@@ -38,7 +39,14 @@ def _bit(index: Word) -> Word:
 def inspect(vm: Word, at: Word, args: Word, count: Word, result: Word) -> None:
     """For a step that the VM itself called, once it has ended."""
     state = State(vm, NATIVE)
-    outputs = Site(state.sites + (Step(at, NATIVE).key & KEY_VALUE) * Site.SIZE, NATIVE).outputs
+    site = Site(state.sites + (Step(at, NATIVE).key & KEY_VALUE) * Site.SIZE, NATIVE)
+    outputs, results = site.outputs, site.results
+    with when(results, rarely=True):
+        for index in each(0, ir.lesser(count, LAST_BIT)):
+            with when(results & _bit(index)):
+                add_result(state.row, args + index * ANY)
+        with when(results >> LAST_BIT):
+            add_result(state.row, result)
     with when(state.is_taping):
         for index in each(0, count):
             _tape(vm, at, index, args + index * ANY, outputs & _bit(index))
@@ -84,7 +92,9 @@ def _tainted_inputs(args: Word, count: Word, outputs: Word) -> None:
 def begin_inspecting(vm: Word, registers: Word) -> None:
     """At the start of a call: tapes it if it is the chosen one, or if it may turn out to be the first bad one."""
     state = State(vm, NATIVE)
-    tally, header, position = Tally(state.tally, NATIVE), Header(state.log, NATIVE), Row(state.row, NATIVE).position
+    tally, header, row = Tally(state.tally, NATIVE), Header(state.log, NATIVE), Row(state.row, NATIVE)
+    row.digest = row.integer_digest = row.peak = row.peak_bits = 0
+    position = row.position
     state.is_taping = (position == tally.taped_position) | (state.tapes_first_nan & state.watches)
     with when(state.is_taping):
         with when(state.tape == 0):

@@ -56,7 +56,7 @@ class Word:
         raise TypeError("A word has no value until the compiled code runs. Use `with when(...)`.")
 
     __add__, __sub__, __mul__, __floordiv__ = map(_arithmetic, ["add", "sub", "mul", "sdiv"])
-    __and__, __or__, __lshift__, __rshift__ = map(_arithmetic, ["and", "or", "shl", "lshr"])
+    __and__, __or__, __xor__, __lshift__, __rshift__ = map(_arithmetic, ["and", "or", "xor", "shl", "lshr"])
     __lt__, __le__, __gt__, __ge__ = map(_comparison, ["slt", "sle", "sgt", "sge"])
     __eq__, __ne__ = map(_comparison, ["eq", "ne"])  # type: ignore[assignment]
 

@@ -96,7 +96,9 @@ class State(Record[W]):
     failed = Field()
     inspects = Field()
     """Whether outputs are scanned or taped."""
+    digests = Field()
     watches = Field()
+    """Until the first NaN."""
     nan_step = Field()
     nan_position = Field()
     nan_tick = Field()
@@ -119,6 +121,8 @@ class Site(Record[W]):
     """For the first instruction of a function, that function's."""
     outputs = Field()
     """A bit for each argument that the call may write."""
+    results = Field()
+    """A bit for each of those that its function may return; and `LAST_BIT` for what the call itself returns."""
 
 
 class Tally(Record[W]):
@@ -183,6 +187,11 @@ class Row(Record[W]):
     duration = Field()
     thread = Field()
     described = Field()
+    digest = Field()
+    integer_digest = Field()
+    peak = Field()
+    peak_bits = Field()
+    """In a watched run, these four make the call's `Digest`. `peak` is a float of this many bits."""
 
 
 class Description(Record[W]):

@@ -1,6 +1,7 @@
 """Reading the hooks' log. It needs no TVM, and works as well on the log of a process that crashed."""
 
 import functools
+import math
 import struct
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,10 +26,10 @@ from debugexec._measure.live.measured import (
 from debugexec._measure.live.native import layout
 from debugexec._measure.live.native.layout import ROW_HEAD, TIMES, WORD, Row, State, Step, Tally, Taped, Totals
 from debugexec._measure.live.native.log import Log
-from debugexec._measure.live.plan import Plan
+from debugexec._measure.live.plan import RESULT, Plan
 from debugexec._measure.live.routes import Described, Seen
 from debugexec._types import Argument, TensorInfo
-from debugexec._types.live import Shapes
+from debugexec._types.live import Digest, Shapes
 
 # By DLPack's code. The first six take their count of bits after them.
 _DTYPES = """int uint float handle bfloat complex bool float8_e3m4 float8_e4m3 float8_e4m3b11fnuz float8_e4m3fn
@@ -78,6 +79,11 @@ def _parse(data: memoryview | bytes, count: int) -> tuple[tuple[Argument, ...], 
 
 def shapes_of(arguments: Sequence[Argument]) -> Shapes:
     return tuple((arg.value,) if type(arg.value) is int else arg.shape for arg in arguments)
+
+
+def _digest(bits: int, integers: int, peak: int, peak_bits: int) -> Digest:
+    form = {16: "e", 32: "f", 64: "d"}.get(peak_bits)
+    return Digest(bits, integers, struct.unpack_from(form, struct.pack("q", peak))[0] if form else math.nan)
 
 
 def _positions(mask: int, count: int) -> tuple[int, ...]:
@@ -179,14 +185,15 @@ class Reader:
 
     def _calls(self, rows: NDArray[np.int64], described: Described) -> list[CallTimes]:
         scale, origin_ns, head = self._ns_per_tick, self._time_ns(0), Row.SIZE // WORD
+        has_digests = self._state.digests
         columns = ROW_HEAD // WORD + 2 * np.array(described.steps, np.int64)
         # A thread that moves to another core may find that core's counter a little behind.
         starts, durations = np.maximum(rows[:, columns] - rows[:, 1:2], 0), np.maximum(rows[:, columns + 1], 0)
         return [
             CallTimes(
                 position, origin_ns + start * scale, ticks * scale, thread, self._shapes(text.tobytes(), count), *times
-            )
-            for (position, start, ticks, thread, count), text, *times in zip(
+            )._replace(digest=_digest(*digest) if has_digests else None)
+            for (position, start, ticks, thread, count, *digest), text, *times in zip(
                 rows[:, :head].tolist(),
                 rows[:, head : ROW_HEAD // WORD],
                 starts * scale,
@@ -269,10 +276,10 @@ class Reader:
         this_call = {
             step.address: self._as_seen(step)._replace(
                 args=tuple(taped[step.address, i][0] for i in range(step.argument_count)),
-                result=taped[step.address, routes.RESULT][0],
+                result=taped[step.address, RESULT][0],
             )
             for step in path
-            if (step.address, routes.RESULT) in taped
+            if (step.address, RESULT) in taped
         }
         described = self._describe(self._state.tape_step, this_call)
         captured = CapturedCall(described.graph, self._state.tape_position)

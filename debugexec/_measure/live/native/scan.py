@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from debugexec._measure.live.native import ir
 from debugexec._measure.live.native.ir import Word, choose, compiled, each, give, load, value, when
-from debugexec._measure.live.native.values import data_of, dtype_of, host_bytes, tensor_in
+from debugexec._measure.live.native.layout import Row
+from debugexec._measure.live.native.values import NATIVE, data_of, dtype_of, host_bytes, tensor_in
 
 HAS_INF, HAS_NAN = 1, 2
 _VECTOR_BYTES = 64
@@ -69,13 +70,25 @@ def _maximum_of_width(bits: int) -> compiled:
         tail = data + (nbytes & -_VECTOR_BYTES)
         greatest = ir.Variable(_greatest_in_vectors(bits, data, tail, mask, flip))
         for address in each(tail, data + nbytes, bits // 8):
-            greatest.set(ir.greater(greatest.get(), value(f"xor i64 {load(address, bits)}, {flip}") & mask))
+            greatest.set(ir.greater(greatest.get(), (load(address, bits) ^ flip) & mask))
         give(greatest.get())
 
     return compiled(maximum, f"debugexec_maximum_{bits}")
 
 
 _MAXIMUM = {bits: _maximum_of_width(bits) for bits in (8, 16, 32, 64)}
+
+
+@compiled
+def note_peak(at: Word, tensor: Word) -> None:
+    """Puts the largest magnitude of a float tensor of 16 bits or more into the row. A bfloat16 is widened."""
+    row, element = Row(at, NATIVE), dtype_of(tensor) & 0xFFFF
+    for name, form in _FORMATS.items():
+        if form.bits >= 16:
+            with when(element == form.code | form.bits << 8):
+                padding = 16 if name == "bfloat16" else 0
+                row.peak = _MAXIMUM[form.bits](data_of(tensor), host_bytes(tensor), form.mask, form.flip) << padding
+                row.peak_bits = form.bits + padding
 
 
 @compiled

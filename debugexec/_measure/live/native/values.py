@@ -43,6 +43,11 @@ def dtype_of(tensor: Word) -> Word:
     return load(tensor + _DTYPE, 32)
 
 
+def dimensions_of(tensor: Word) -> tuple[Word, Word]:
+    """Their address, and their size in bytes."""
+    return load(tensor + _SHAPE), load(tensor + _RANK, 32) * WORD
+
+
 def data_of(tensor: Word) -> Word:
     return load(tensor) + load(tensor + _BYTE_OFFSET)
 
