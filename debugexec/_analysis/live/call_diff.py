@@ -48,7 +48,7 @@ def compare_live_runs(a: LiveRun, b: LiveRun, tolerance: Tolerance) -> Findings:
         findings, shown = _without_nodes(a, b), None
     digests = compare_digests(a, b, tolerance)
     if (by_digest := _digest_divergence(digests)) and (first is None or _is_earlier(by_digest, first, digests)):
-        later = [f"{describe_call(first.entry, first.call).capitalize()} differs too."] if first else []
+        later = [f"Later, {describe_call(first.entry, first.call)} differs too."] if first else []
         first, scope = by_digest, [*later, *_nans(a, b)]
         findings, shown = _without_nodes(a, b), None
     if digests.compared:
@@ -188,7 +188,7 @@ def _is_earlier(one: CallDivergence, other: CallDivergence, digests: DigestDiff)
 def _digest_scope(digests: DigestDiff, first: CallDivergence | None, has_nodes: bool) -> Iterator[str]:
     unlike = next(iter(digests.unlike), None)
     if unlike and ((first.entry, first.call) != (unlike.entry, unlike.call) if first else has_nodes):
-        yield f"The first results with other bits are those of {describe_call(unlike.entry, unlike.call)}."
+        yield f"The first compared results with other bits are those of {describe_call(unlike.entry, unlike.call)}."
     yield from digests.coverage()
 
 
@@ -198,14 +198,13 @@ def _digest_details(digests: DigestDiff) -> dict[str, object]:
 
 
 def _doubts(a: LiveRun, b: LiveRun, is_settled: bool, digests: DigestDiff) -> Iterator[str]:
-    if is_settled:
-        pass
-    elif first := next(iter(digests.unlike), None):
+    if not is_settled and digests.unlike:
+        first = digests.unlike[0]
         yield (
-            f"The results of {describe_call(first.entry, first.call)} are the first with other bits, and their digests "
-            f"cannot tell whether that is only rounding. {_capture_advice(first)}"
+            f"The first compared results with other bits are those of {describe_call(first.entry, first.call)}, and "
+            f"their digests cannot tell whether that is only rounding. {_capture_advice(first)}"
         )
-    elif not digests.compared:
+    elif not (is_settled or digests.compared):
         yield (
             "No call was captured in both runs, and times say nothing of values. Capture the same call in both, or "
             "watch both to compare their results."

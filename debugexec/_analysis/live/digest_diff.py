@@ -40,7 +40,10 @@ class DigestDiff:
         return self.same + len(self.unlike)
 
     def coverage(self) -> Iterator[str]:
-        yield f"The results of {self.same:,} of {counted(self.compared + self.left_out, 'call')} are the same bit for bit."
+        calls = counted(self.compared + self.left_out, "call")
+        yield f"The results of {self.same:,} of {calls} are the same bit for bit."
+        if self.left_out:
+            yield f"{counted(self.left_out, 'call')} had no digest in both runs, and may differ."
         if self.without_tensors:
             yield f"No kernel computes a result of {listing(self.without_tensors, 4)}, so those calls are left out."
 

@@ -115,7 +115,9 @@ class _Storing:
         return Entry(self._names[key], entry.calls, tuple(routes), entry.parameters, entry.failed_calls, *unrecorded)
 
     def _write_calls(self, writer: RunWriter, plan: Plan, log: RouteLog) -> Route:
-        positions, starts, durations, threads, shapes, node_starts, node_durations, digests = zip(*log.kept, strict=True)
+        positions, starts, durations, threads, shapes, node_starts, node_durations, digests = zip(
+            *log.kept, strict=True
+        )
         numbers = {each: number for number, each in enumerate(dict.fromkeys(shapes))}
         route = Route(
             self._relative(writer),
