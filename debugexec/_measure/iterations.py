@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,6 +12,7 @@ from debugexec._measure.live.native.vm_internals import UnavailableError
 from debugexec._measure.passes import tick_through
 from debugexec._runtime import compat, interrupts, tensors
 from debugexec._runtime.program import Call, Observer, Program, Recording
+from debugexec._runtime.relax import sites
 from debugexec._runtime.relax.program import RelaxProgram
 
 Clock = Callable[[], int]
@@ -39,9 +40,10 @@ class Iterations:
         """On the program's present inputs, which it leaves as they are."""
         arguments = self._program.inputs.arguments()
         if self._recording is not None and self._fits(arguments):
-            # The hooks cannot read another clock, or undo a write to an input.
+            # The hooks cannot read another clock, or tell an output from the input that it overwrote.
             if clock is time.perf_counter_ns and not self._recording.originals and self._hooked_vm:
-                outputs, starts, ends = self._hooked_vm.run(arguments, self._recording.nodes)
+                with _restoring(self._suspects(self._recording, arguments)):
+                    outputs, starts, ends = self._hooked_vm.run(arguments, self._recording.nodes)
                 return Iteration(self._recording, outputs, starts, ends, "native hooks")
             return self._replay(self._recording, arguments, clock)
         self._recording = self._bound = None
@@ -68,20 +70,34 @@ class Iterations:
                     return False
         return True
 
+    def _suspects(self, recording: Recording, arguments: list[compat.Value]) -> list[compat.Tensor]:
+        """The inputs that a kernel may write on new values, although it left them alone on the recorded ones."""
+        if self._are_writes_declared and not recording.externals:
+            return []
+        pairs = zip(self._program.inputs.specs, arguments, strict=True)
+        inputs = [value for spec, value in pairs if not spec.is_weight]
+        return list(filter(compat.is_tensor, tensors.leaves(inputs)))
+
+    @functools.cached_property
+    def _are_writes_declared(self) -> bool:
+        program = self._program
+        if not isinstance(program, RelaxProgram):  # a graph's memory plan shows them
+            return True
+        described = program.info and program.info.functions.values()
+        return described is not None and all(site.knows_writes for each in described for site in sites.flatten(each))
+
     def _replay(self, recording: Recording, arguments: list[compat.Value], clock: Clock) -> Iteration:
         if self._bound is None:
             self._bound = [self._synchronous(call) for call in recording.calls]
         changed = [(old, new) for old, new in zip(self._recorded_inputs, arguments, strict=True) if old is not new]
         tensors.restore([(old, new) for old, new in changed if compat.address(old) != compat.address(new)])
-        originals = [(tensor, tensors.duplicate(tensor)) for tensor, _ in recording.originals]
-        if self._sync:
-            self._sync()
-        try:
+        written = [tensor for tensor, _ in recording.originals]
+        with _restoring([*written, *self._suspects(recording, self._recorded_inputs)]):
+            if self._sync:
+                self._sync()
             with interrupts.preserved():
                 ticks = tick_through(self._bound, recording.nodes, clock)
             outputs = self._program.replayed_outputs(recording)
-        finally:
-            tensors.restore(originals)
         return Iteration(recording, outputs, ticks[:-1], ticks[1:], "replay")
 
     def _synchronous(self, call: Call) -> Callable[[], object]:
@@ -90,6 +106,15 @@ class Iterations:
             return lambda: None
         launch, sync = compat.bind(call.function, call.args), self._sync
         return launch if sync is None else lambda: (launch(), sync())
+
+
+@contextlib.contextmanager
+def _restoring(written: list[compat.Tensor]) -> Iterator[None]:
+    originals = [(tensor, tensors.duplicate(tensor)) for tensor in written]
+    try:
+        yield
+    finally:
+        tensors.restore(originals)
 
 
 class _Stopwatch(Observer):

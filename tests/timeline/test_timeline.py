@@ -5,6 +5,7 @@ import threading
 import numpy as np
 import pandas
 import pytest
+import tvm
 from support import graphs, in_place_models, live_runs, onnx_models, relax_models, traces
 from support.cli import cli
 from tvm import relax
@@ -201,6 +202,33 @@ def test_a_graph_that_overwrites_its_input():
     timeline.run(module, x=X)
     outputs = timeline.run(module, x=X + 1) + timeline.run(module)
     np.testing.assert_array_equal([output.numpy() for output in outputs], [2 * (X + 1)] * 2)
+
+
+CONDITIONAL_STORE = """
+@I.ir_module
+class Module:
+    @T.prim_func(s_tir=True)
+    def repair(x: T.Buffer((4,), "float32"), y: T.Buffer((4,), "float32")):
+        for i in range(4):
+            y[i] = x[i]
+            if x[i] < T.float32(0):
+                x[i] = T.float32(0)
+    @R.function
+    def main(x: R.Tensor((4,), "float32")):
+        return R.call_tir(Module.repair, (x,), R.Tensor((4,), "float32"))
+"""
+
+
+@pytest.mark.parametrize("method", ["native hooks", "replay"])
+def test_an_input_that_is_first_written_on_new_values_is_put_back(method, request):
+    if method == "replay":
+        request.getfixturevalue("clock")
+    lib = relax_models.unfused(tvm.script.from_source(CONDITIONAL_STORE))
+    module, timeline = graph_executor.create(None, lib), debugexec.Timeline()
+    timeline.run(module, x=abs(X))
+    outputs = timeline.run(module, x=X) + timeline.run(module)
+    np.testing.assert_array_equal([each.numpy() for each in (*outputs, module.get_input("x"))], [X] * 3)
+    assert methods(timeline) == ["traced live", method, method]
 
 
 def test_a_device_that_is_not_the_local_cpu_is_waited_for(clock, monkeypatch):
