@@ -12,6 +12,7 @@ from support import live_runs, onnx_models, relax_models
 from support.live_runs import X, counts, routes, tensor, two_functions, vm_of
 from support.relax_models import var
 from tvm import relax
+from tvm.relax.frontend import nn
 
 import debugexec
 from debugexec._dump.live import open_live
@@ -198,6 +199,32 @@ def test_the_users_instrument_sees_what_it_did_before(method, tmp_path):
     vm["half"](tensor(X))
     assert seen == during * 2 and ("divide", True) in during
     assert counts(tmp_path) == {"half": 1}
+
+
+def test_an_enclosing_block_sees_the_calls_of_an_inner_one(tmp_path):
+    two_functions().export_library(str(tmp_path / "model.so"))
+    vm = vm_of(tvm.runtime.load_module(str(tmp_path / "model.so")))
+    with debugexec.attach(vm, tmp_path / "outer") as outer:
+        vm["half"](tensor(X))
+        with debugexec.attach(vm, tmp_path / "inner") as inner:
+            vm["half"](tensor(X))
+        vm["half"](tensor(X))
+    assert (routes(outer, "half"), routes(inner, "half")) == ([(3, ["divide"])], [(1, ["divide"])])
+
+
+def test_a_module_that_was_built_unseen_is_named_by_its_weights(tmp_path):
+    class Net(nn.Module):
+        def __init__(self):
+            self.up, self.down = nn.Linear(4, 8, bias=False), nn.Linear(8, 2, bias=False)
+
+        def forward(self, x):
+            return self.down(self.up(x))
+
+    mod, named = Net().export_tvm({"forward": {"x": nn.spec.Tensor([1, 4], "float32")}})
+    vm = vm_of(relax_models.unfused(mod))
+    with debugexec.attach(vm, tmp_path):
+        vm["forward"](tensor([X]), *(tensor(np.ones(tuple(map(int, each.shape)))) for _, each in named))
+    assert [node.layers for node in debugexec.open_dump(tmp_path).nodes] == [("up",)] * 2 + [("down",)] * 2
 
 
 def test_vms_in_threads_do_not_mix(tmp_path):

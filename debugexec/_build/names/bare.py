@@ -18,30 +18,34 @@ from debugexec._types import BuildInfo, Site, fingerprint
 
 _CALL = re.compile(r"^ *call +(\S+) +in: (.*?) *dst: (\S+)$", re.MULTILINE)
 _BRANCH = re.compile(r"^ *(if|goto) ", re.MULTILINE | re.IGNORECASE)
+# As relax.frontend.nn names a weight. An input such as `input.1` is not one.
+_WEIGHT_PATH = re.compile(r".+\.[A-Za-z_]\w*")
 _SAME_TENSOR = {"vm.builtin.copy", "vm.builtin.ensure_zero_offset", "vm.builtin.to_device", *compat.VIEW_FUNCTIONS}
 _NOTE = "Layers are named after the weights that each kernel reads. Other kernels are placed by their neighbours."
 
 
 def describe_bare(module: Module, text: str) -> BuildInfo | None:
-    """`text` is the module's `as_text()`. None unless it has MLC-LLM's metadata and a function with packed weights."""
+    """`text` is the module's `as_text()`. None unless a function's parameters, or MLC-LLM's metadata, name weights."""
     listing = Listing(text, "")
-    if METADATA not in listing.functions():
-        return None
     try:
         machine = vm_layout.start_vm(module, [tvm.cpu()])
-        weights = tuple(map(Weight, listed_weights(machine[METADATA]())))
+        weights = tuple(map(Weight, listed_weights(machine[METADATA]()))) if METADATA in listing.functions() else ()
     except Exception:  # Its `_metadata` is something else, or whoever runs it will say why it cannot start.
         return None
     functions: dict[str, tuple[Site, ...]] = {}
     for name in listing.functions():
         names = [machine["get_function_param_name"](name, i) for i in range(machine["get_function_arity"](name))]
         body = text.partition(f"@{name}:\n")[2].partition("\n\n")[0]
-        parameters = [weights if parameter == PACKED else PARAMETER for parameter in names]
+        parameters = [weights if each == PACKED else _plain_parameter(str(each)) for each in names]
         is_readable = modules.has_weights(parameters) and not _BRANCH.search(body)
         functions[name] = _sites(_read_bytecode(body, parameters, set(listing.functions()))) if is_readable else ()
     if not any(functions.values()):
         return None
     return BuildInfo(fingerprint(text), tvm.__version__, "", functions, names_note=_NOTE)
+
+
+def _plain_parameter(name: str) -> Value:
+    return Weight(name) if _WEIGHT_PATH.fullmatch(name) else PARAMETER
 
 
 def _sites(flow: Flow) -> tuple[Site, ...]:

@@ -138,6 +138,8 @@ class Hooks:
 
     def _code_of(self, function: Hook[int], name: str) -> int:
         """Calling a kernel's code without tvm-ffi's adapter wins back much of what the hook costs."""
+        if function.deleter == self._code.addresses["delete"]:  # a hook of an enclosing run, which must still see it
+            return function.safe_call
         if symbol := symbol_of(function.address, name):
             return int(symbol.at)
         known = Hook(self._code.failing, _PROCESS)
