@@ -83,8 +83,9 @@ class Iterations:
         program = self._program
         if not isinstance(program, RelaxProgram):  # a graph's memory plan shows them
             return True
-        described = program.info and program.info.functions.values()
-        return described is not None and all(site.knows_writes for each in described for site in sites.flatten(each))
+        if program.info is None:
+            return False
+        return all(site.knows_writes for each in program.info.functions.values() for site in sites.flatten(each))
 
     def _replay(self, recording: Recording, arguments: list[compat.Value], clock: Clock) -> Iteration:
         if self._bound is None:
