@@ -88,9 +88,9 @@ def test_a_kernel_that_runs_away_is_stopped_and_its_buffer_named():
 
 def test_what_it_cannot_run_is_refused_before_any_build(monkeypatch):
     module = relax_models.chain(1, (4,))
-    for device in ("cuda", tvm.cuda()):
+    for elsewhere in ({"device": "cuda"}, {"device": tvm.cuda()}, {"target": "cuda"}):
         with pytest.raises(InputError, match="only on the local CPU"):
-            sanitize(module, device=device)
+            sanitize(module, **elsewhere)
     with pytest.raises(InputError, match=r"'x' is a .* cannot be copied"):
         sanitize(module, {"x": stateful_models.new_cache()})
     monkeypatch.setattr("platform.machine", lambda: "riscv64")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from debugexec._base import Array, dtypes
+from debugexec._dump.classic.graph import COPY
 from debugexec._process import progress
 from debugexec._runtime import compat, devices, loading
 from debugexec._runtime.compat import Function, Value
@@ -77,15 +78,15 @@ class Examiner(Observer):
         if call.function is None:
             return
         earlier, crashes = self._history.examinations.get(node.index), self._history.crashes[node.index]
-        is_copy = node.kernel == "__copy"
-        gap: Gap | None = "opaque" if call.once else "external" if call.is_external or is_copy else None
+        is_given_up = "crashed_before" in earlier.gaps if earlier else self._crashes_of(node.kernel) >= _MOST_CRASHES
+        gap: Gap | None = "opaque" if call.once else "external" if call.is_external or node.kernel == COPY else None
         if gap and crashes:
             self._replace(call, [])
         elif gap:
             self._tell(Examination(node, gaps=(gap,)))
         elif earlier and not (crashes or earlier.findings or earlier.gaps):
             return  # it was found harmless, so it runs as it is
-        elif not earlier and self._crashes_of(node.kernel) >= _MOST_CRASHES:
+        elif is_given_up:
             self._tell(Examination(node, gaps=("crashed_before",)))
             self._replace(call, [])
         else:

@@ -3,6 +3,7 @@
 import numbers
 import os
 import platform
+import re
 import signal
 import sys
 from collections.abc import Mapping, Sequence
@@ -25,6 +26,8 @@ from debugexec.report._sanitize import SanitizeReport
 
 Inputs = Mapping[Any, object] | tuple[str, ...]
 """Values by name, or the arguments of --inputs."""
+# These are refused before a build is spent on them. Any other is known by its description afterwards.
+_GPU_TARGET = re.compile("cuda|nvptx|nvidia|rocm|opencl|vulkan|metal|webgpu")
 _MACHINES = ("x86_64", "aarch64")
 # A node is examined once more after a crash, and then skipped. One that the VM cannot skip crashes a third time.
 _MOST_CRASHES_OF_A_NODE = 3
@@ -83,6 +86,8 @@ def _require_local_cpu(model: ModelSource) -> None:
         from debugexec._runtime import compat
 
         is_local_cpu = compat.is_device(model.device) and compat.is_local_cpu(model.device)
+    if isinstance(model.options.target, str) and (gpu := _GPU_TARGET.match(model.options.target)):
+        raise InputError(f"sanitize runs only on the local CPU, and not on {gpu[0]}: leave out the target.")
     if not is_local_cpu:
         raise InputError(f"sanitize runs only on the local CPU, and not on {model.device}: give it a build for llvm.")
 

@@ -148,8 +148,8 @@ class RuntimePointers:
 
     def __init__(self, libraries: Collection[SharedObject]) -> None:
         self._pointers: list[tuple[str, c_void_p]] = []
-        self.is_bypassed = False
-        """Whether a library is linked to those functions directly, as one for the target "c" is."""
+        self.is_bypassed = not libraries
+        """Whether calls may go round them, as those of a library for the target "c" do."""
         for library in libraries:
             handle = ctypes.CDLL(library.name, os.RTLD_NOLOAD)
             names = [name for name in PROTOTYPES if hasattr(handle, f"__{name}")]
