@@ -25,6 +25,8 @@ from debugexec.opperf._modules.tracing import trace
 from debugexec.report._sanitize import SanitizeReport
 
 MOST_SECONDS_ON_MINILM = 2.0
+# TVM 0.27's own faults, which docs/reference/sanitize.md describes.
+KNOWN_FAULTS = {("index_put", "parallel_order"), ("slice_scatter", "read_outside")}
 
 
 def examine(name, source, inputs, options):
@@ -56,6 +58,7 @@ def run_model(path, shapes, options):
 def run_catalogue(options):
     cases = [(name, given) for name, entry in CATALOGUE.items() for given in entry.inputs]
     calls = examined = faulty = 0
+    found = set()
     for name, given in cases:
         with logs.quiet():
             traced = trace(lookup.resolve(name), given, "float32")
@@ -64,10 +67,11 @@ def run_catalogue(options):
         document = report.to_dict()
         calls, examined = calls + document["calls"], examined + document["examined"]
         faulty += bool(report.findings)
+        found |= {(name, each["kind"]) for each in report.findings}
         if report.findings or document["not_examined"]:
             print(report, end="\n\n", flush=True)
     print(f"Catalogue: findings in {faulty} of {len(cases)} cases; {examined} of {calls} calls examined.\n", flush=True)
-    return not faulty
+    return found <= KNOWN_FAULTS
 
 
 def main():
