@@ -156,6 +156,13 @@ def test_float64_gelu_is_held_to_float64(approximate):
     assert debugexec.check(model, inputs, pipeline=shifted).outcome == "diverged"
 
 
+def test_a_mistake_that_onnx_runtime_shares_is_no_pass():
+    pool = node("AveragePool", ["x"], "pool", kernel_shape=[2], strides=[2], dilations=[3], auto_pad="SAME_UPPER")
+    model = make_model([pool], {"x": (1, 1, 5)}, [out("pool")], opset=19)
+    (output,) = debugexec.check(model, {"x": normal(1, 1, 5)}).to_dict()["outputs"]
+    assert (output["status"], output["shapes"]) == ("diverged", [[1, 1, 2], [1, 1, 3]])  # SAME keeps ceil(5 / 2)
+
+
 def test_agreeing_on_nan_is_in_the_headline_with_its_node():
     nodes = [node("Softmax", ["x"], "soft"), node("Sub", [out("soft"), "x"], "sub"), node("Sqrt", [out("sub")], "root")]
     document = debugexec.check(make_model(nodes, {"x": (4, 8)}, [out("root")]), X, fuse=False).to_dict()

@@ -46,7 +46,7 @@ def ticking(monkeypatch, profiler, milliseconds):
     """Both timers see calls of these lengths, after one that the device's timer discards."""
     seconds = iter(np.array(milliseconds) / 1e3)
 
-    def device_timer(function, args, device, number, repeat, flush):
+    def device_timer(function, args, device, number, repeat, flush, before_repeat):
         assert number == 1
         next(seconds)
         return list(itertools.islice(seconds, repeat))

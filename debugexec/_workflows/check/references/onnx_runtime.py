@@ -76,7 +76,8 @@ class OnnxRuntime(Framework):
             constants={},
         )
         model.ir_version = min(model.ir_version, _WIDELY_READ_IR_VERSION)
-        session = None if _needs_extended_types(node, feeds) else self._session(model.SerializeToString())
+        unfit = _needs_extended_types(node, feeds) or _departs_from_the_standard(node)
+        session = None if unfit else self._session(model.SerializeToString())
         if session is None and not stand_in:
             raise Refusal(f"ONNX Runtime has no kernel for this {node.op_type}")
         if session is None:
@@ -87,6 +88,8 @@ class OnnxRuntime(Framework):
     def run_whole(self, inputs: Values) -> list[Value]:
         if any(map(_is_extended, inputs.values())):
             raise Refusal("ONNX Runtime takes no such dtype from NumPy.")
+        if any(map(_departs_from_the_standard, self.model.graph.node)):
+            raise Refusal("ONNX Runtime departs from the standard in a dilated AveragePool.")
         session = self._whole_session()
         with reraised_as(Refusal):
             results = list(session.run(None, dict(inputs)))
@@ -176,6 +179,12 @@ def _needs_extended_types(node: NodeProto, feeds: Values) -> bool:
     if node.op_type == "Cast" and any(each.name == "to" and each.i >= first_extended_type for each in node.attribute):
         return True
     return any(map(_is_extended, feeds.values()))
+
+
+def _departs_from_the_standard(node: NodeProto) -> bool:
+    """ONNX Runtime pads and counts a dilated average's window as TVM does, and ONNX's own cases show both wrong."""
+    dilations = [step for each in node.attribute if each.name == "dilations" for step in each.ints]
+    return node.op_type == "AveragePool" and any(step > 1 for step in dilations)
 
 
 def _is_extended(value: Value) -> bool:
