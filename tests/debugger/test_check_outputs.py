@@ -156,6 +156,13 @@ def test_float64_gelu_is_held_to_float64(approximate):
     assert debugexec.check(model, inputs, pipeline=shifted).outcome == "diverged"
 
 
+def test_an_output_far_below_atol_cannot_be_doubled():
+    model = make_model([node("Mul", ["x", "w"], "shrink")], {"x": (4, 8)}, [out("shrink")], {"w": np.float32([1e-8])})
+    assert debugexec.check(model, X).outcome == "agrees"
+    result = debugexec.check(model, X, pipeline=planted.in_operator("multiply", planted.scaled(2)))
+    assert result.outcome == "diverged" and "a multiple of the expected" in result.to_dict()["verdict"]
+
+
 def test_a_mistake_that_onnx_runtime_shares_is_no_pass():
     pool = node("AveragePool", ["x"], "pool", kernel_shape=[2], strides=[2], dilations=[3], auto_pad="SAME_UPPER")
     model = make_model([pool], {"x": (1, 1, 5)}, [out("pool")], opset=19)

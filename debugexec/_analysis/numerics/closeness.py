@@ -13,6 +13,10 @@ _CHUNK = 1 << 16
 # Attention masks hold the lowest float32, which float16 models clamp to -10,000 or below.
 MASK, _NARROW_MASK = 1e30, 9e3
 _EXPONENTS = math.frexp(MASK)[1] + 1
+# Two tensors of at least this many elements do not point the same way by chance.
+_LEAST_SCALED_ELEMENTS = 4
+# In multiples of `rtol`. A float16 softmax is scaled as a whole by the rounding of its sum.
+_LEAST_SCALING = 1.5
 
 
 class Precision(NamedTuple):
@@ -108,6 +112,19 @@ class Errors:
     @property
     def agrees(self) -> bool:
         return not self.mismatched and self.shapes is None
+
+
+def relative_error(errors: Errors) -> float:
+    """Of a tensor that has errors, as a whole."""
+    return math.inf if errors.sqnr_db is None else math.pow(10, min(-errors.sqnr_db / 20, 300))
+
+
+def is_scaled(errors: Errors | None) -> bool:
+    """Whether a tensor is a multiple of the other, which `atol` can hide element by element."""
+    if errors is None or errors.sqnr_db is None or errors.cosine is None or errors.elements < _LEAST_SCALED_ELEMENTS:
+        return False
+    error, sine = relative_error(errors), math.sqrt(1 - errors.cosine**2)
+    return error > _LEAST_SCALING * errors.rtol and sine < min(error, errors.rtol) / 4
 
 
 def magnitude(array: Array) -> tuple[float, float]:

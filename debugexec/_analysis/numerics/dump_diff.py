@@ -10,9 +10,10 @@ from typing import Any
 from debugexec._analysis.conditions import Difference, Use, differences
 from debugexec._analysis.layers import node_identity
 from debugexec._analysis.numerics import alignment, closeness, nonfinite, other_causes
+from debugexec._analysis.numerics.closeness import relative_error
 from debugexec._analysis.numerics.divergence import AGREEING, Divergence, Findings, NodeResult, ranked, severity
 from debugexec._analysis.numerics.output_diff import OutputDiff
-from debugexec._analysis.numerics.stored_pairs import StoredPairs, relative_error
+from debugexec._analysis.numerics.stored_pairs import StoredPairs
 from debugexec._base import counted, listing
 from debugexec._dump.dump import Dump, contents
 from debugexec._types import Node

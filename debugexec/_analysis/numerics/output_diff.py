@@ -1,6 +1,5 @@
 """Two runs' outputs held against each other: their count, order, shapes, dtypes and values."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice, zip_longest
@@ -10,15 +9,11 @@ import numpy as np
 from debugexec._analysis.numerics import closeness
 from debugexec._analysis.numerics.divergence import AGREEING, OutputResult
 from debugexec._analysis.numerics.model_outputs import ModelOutput, model_outputs
-from debugexec._analysis.numerics.stored_pairs import Closeness, StoredPairs, relative_error
+from debugexec._analysis.numerics.stored_pairs import Closeness, StoredPairs
 from debugexec._base import counted, dtypes
 
 _MOST_NAMED = 3
 _MOST_TRIED = 16
-# Two tensors of at least this many elements do not point the same way by chance.
-_LEAST_SCALED_ELEMENTS = 4
-# In multiples of `rtol`. A float16 softmax is scaled as a whole by the rounding of its sum.
-_LEAST_SCALING = 1.5
 
 
 class OutputDiff:
@@ -66,7 +61,7 @@ class OutputDiff:
             and abs(self._pairs.bias(left.stored, right.stored)) > found.errors.rtol
         ):
             found = found._replace(status="diverged")
-        elif found.status == "match" and self._pairs.tolerance.is_default and _is_scaled(found.errors):
+        elif found.status == "match" and self._pairs.tolerance.is_default and closeness.is_scaled(found.errors):
             found = Closeness("diverged", reason="B's values are a multiple of A's, which is a bias and not rounding")
         return found._replace(errors=found.errors and _in_shape_of(left, found.errors))
 
@@ -97,14 +92,6 @@ class OutputDiff:
                 follows = ", so its tolerance applies" if self._pairs.tolerance.is_default else ""
                 yield f"{'A' if coarser == in_a else 'B'} computes in {coarser}{follows}."
                 return
-
-
-def _is_scaled(errors: closeness.Errors | None) -> bool:
-    """Whether a tensor is a multiple of the other, which `atol` can hide element by element."""
-    if errors is None or errors.sqnr_db is None or errors.cosine is None or errors.elements < _LEAST_SCALED_ELEMENTS:
-        return False
-    error, sine = relative_error(errors), math.sqrt(1 - errors.cosine**2)
-    return error > _LEAST_SCALING * errors.rtol and sine < min(error, errors.rtol) / 4
 
 
 def _family(dtype: str) -> str:

@@ -81,13 +81,8 @@ class StoredPairs:
         return Closeness("statistics_match", reason="only statistics stored")
 
 
-def relative_error(errors: closeness.Errors) -> float:
-    """Of a tensor that has errors, as a whole."""
-    return math.inf if errors.sqnr_db is None else math.pow(10, min(-errors.sqnr_db / 20, 300))
-
-
 def _is_small(actual: Array, expected: Array, errors: closeness.Errors) -> bool:
-    if relative_error(errors) > _WHOLE_ROUNDING * errors.rtol:
+    if closeness.relative_error(errors) > _WHOLE_ROUNDING * errors.rtol:
         return False
     limits = closeness.Limits(_ELEMENT_ROUNDING * errors.rtol, _ELEMENT_ROUNDING * errors.atol)
     return (errors.max_abs_error or 0) <= limits.atol or not closeness.mismatches(actual, expected, limits).any()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from debugexec._analysis.numerics.closeness import Errors
+from debugexec._analysis.numerics.closeness import Errors, is_scaled
 from debugexec._analysis.numerics.divergence import Divergence, OutputResult, Status
 from debugexec._base import Array, counted, listing
 from debugexec._build.foreign import Refusal
@@ -105,6 +105,8 @@ class Outputs:
             output.flaw = f"has shape {list(actual.shape)}, and should have {list(wanted.shape)}"
         elif output.is_cast:
             output.flaw = f"is {actual.dtype.name}, and should be {wanted.dtype.name}"
+        elif errors.agrees and self._judge.tolerance.is_default and is_scaled(errors):
+            output.flaw = "is a multiple of the expected values, which is a bias and not rounding"
         elif not errors.agrees and returned.source.node is None:
             if returned.source.role == "input":
                 output.flaw = f"is the build's input {returned.source.name!r}"
