@@ -136,8 +136,8 @@ def test_only_the_tensors_asked_for_cross_the_network(server, tmp_path):
             before = rpc.bytes_from_server(relay)
             module.run(tensors=tensors)
             fetched[tensors] = round((rpc.bytes_from_server(relay) - before) / megabyte.nbytes, 1)
-    # The dump always holds the model's input.
-    assert fetched == {"none": 1, "add#3": 2, "all": 6}
+    # The dump always holds the model's input. An output is read again at the end, as a later call may change it.
+    assert fetched == {"none": 1, "add#3": 2, "all": 7}
 
 
 def test_timing_is_read_from_the_devices_clock(dense, connect, tmp_path, monkeypatch):
