@@ -245,6 +245,27 @@ def test_vms_in_threads_do_not_mix(tmp_path):
     assert {count: counts(folder)["half"] for count, folder in folders.items()} == {300: 300, 400: 400, 500: 500}
 
 
+def test_a_kernel_that_outlasts_the_block_still_has_its_log(tmp_path):
+    began, may_end, results = threading.Event(), threading.Event(), []
+
+    def waits(x, y):
+        began.set()
+        may_end.wait(60)
+        y.copyfrom(x)
+
+    with compat.registered({"test.live.waits": waits}):
+        vm = vm_of(live_runs.calling("test.live.waits"))
+    thread = threading.Thread(target=lambda: results.append(vm["main"](tensor(X)).numpy()))
+    with debugexec.attach(vm, tmp_path):
+        thread.start()
+        assert began.wait(60)
+    gc.collect()
+    may_end.set()
+    thread.join()
+    np.testing.assert_array_equal(results, [X])
+    assert open_live(tmp_path).entry().failed_calls == 1
+
+
 def test_detaching_puts_back_the_vms_own_functions_and_frees_them(tmp_path):
     class Kernel:
         def __call__(self, x, y):

@@ -85,6 +85,19 @@ def test_a_masks_inf_is_no_alarm(body, method, tmp_path):
     assert [(each.name, each.call) for each in watch.harmless_inf] == [("where", 1)]
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_an_added_constant_is_a_mask_only_if_its_inf_is_negative(dtype, method, tmp_path):
+    bias = var("bias", (9,), dtype)
+    mod = relax_models.module([var("x", (9,), dtype), bias], lambda _, x, bias: x + bias)
+    mod["main"] = mod["main"].with_attr("num_input", 1)
+    vm = vm_of(relax_models.unfused(mod))
+    for first, last, is_alarm in [(-np.inf, -np.inf, False), (np.inf, -np.inf, True), (-np.inf, np.inf, True)]:
+        with debugexec.attach(vm, tmp_path, watch=True):
+            vm["main"](tensor([1] * 9, dtype), tensor([first, *[0] * 7, last], dtype))
+        watch = open_live(tmp_path).index.watch
+        assert (bool(watch.first_inf), len(watch.harmless_inf)) == (is_alarm, not is_alarm)
+
+
 def test_an_overflow_is_an_alarm_where_it_reaches_the_result_or_becomes_nan(method, tmp_path):
     calls = [1] * 4, [1] * 4, [1, 200, 1, 1]
     watch = watched(lambda _, x: -relax.op.exp(x), tmp_path, *calls)

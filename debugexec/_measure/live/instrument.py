@@ -181,6 +181,8 @@ class Instrumented:
                 self._log.first_nan = FirstNan(Place(call.graph, node, position), tainted, call.times[-1][1])
             else:
                 call.graph.first_inf[node] = Sighting(position, tainted)
+                if any(_has_positive_inf(args[i]) for i in written):
+                    call.graph.had_positive_inf.add(node)
                 call.graph.first_made_inf |= {} if tainted else {node: position}
 
     def _close(self) -> None:
@@ -206,6 +208,7 @@ class Instrumented:
             route, shapes = entry.route(graph), shapes_of([argument for _, argument in described])
             route.graph.first_inf = graph.first_inf | route.graph.first_inf
             route.graph.first_made_inf = graph.first_made_inf | route.graph.first_made_inf
+            route.graph.had_positive_inf |= graph.had_positive_inf
             times = starts.astype(float), (ends - starts).astype(float)
             route.add(CallTimes(call.position or 0, call.start_ns, duration, call.thread, shapes, *times))
 
@@ -244,6 +247,10 @@ def _wait_for_device(args: Sequence[Value]) -> bool:
             arg.device.sync()
             return True
     return False
+
+
+def _has_positive_inf(value: Value) -> bool:
+    return _scan(value) == _INF and bool((tensors.read(value, borrow=True).astype(float) == np.inf).any())
 
 
 def _scan(value: Value) -> int:

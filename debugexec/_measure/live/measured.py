@@ -39,6 +39,8 @@ class Graph:
     first_inf: dict[int, Sighting] = field(default_factory=dict)
     first_made_inf: dict[int, int] = field(default_factory=dict)
     """By node, the first call in which it made an Inf from inputs that had none."""
+    had_positive_inf: set[int] = field(default_factory=set)
+    """Among the nodes that only passed an Inf on, those with one above zero."""
     digested: list[tuple[int, int]] = field(default_factory=list)
     """The node and the output of each tensor that a watch takes into a call's digest, in that order."""
 

@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterable, Sequence
 
 from debugexec._measure.live.measured import Graph, Place, VmLog
-from debugexec._types import Node
+from debugexec._types import Argument, Node
 from debugexec._types.live import Finding, Watch
 
 MOST_HARMLESS = 100
 # Kernels that put a value in place, and compute none. An Inf from one of them was written there on purpose.
 _FILLS = re.compile(r"(^|_)(where|full|triu|tril|trilu|mask|masked|bitmask)\d*(_|$)")
+_ADDS = re.compile(r"(^|_)add\d*(_|$)")
 
 Names = dict[tuple[object, ...], str]
 """Each entry's name, by its executable's identity and its function."""
@@ -55,8 +56,20 @@ def _origins(graph: Graph, ends: Iterable[int | None]) -> list[int]:
 
 
 def _is_mask(graph: Graph, index: int) -> bool:
-    """Whether the Inf was put there on purpose: by a kernel that fills values in, or by the caller."""
+    """Whether the Inf was put there on purpose: by a kernel that fills values in or adds a mask, or by the caller."""
     node: Node = graph.nodes[index]
-    if index not in graph.first_made_inf and any(node.args[i].role == "input" for i in graph.first_inf[index].tainted):
-        return True
-    return any(_FILLS.search(name.lower()) for name in (node.kernel, *node.ops))
+    names = [name.lower() for name in (node.kernel, *node.ops)]
+    if index not in graph.first_made_inf:
+        sources = [node.args[i] for i in graph.first_inf[index].tainted]
+        if any(source.role == "input" for source in sources):
+            return True
+        is_added = any(map(_ADDS.search, names)) and all(_is_spread_over(each, node) for each in sources)
+        if is_added and index not in graph.had_positive_inf:
+            return True
+    return any(map(_FILLS.search, names))
+
+
+def _is_spread_over(source: Argument, node: Node) -> bool:
+    """Whether it broadcasts to the node's output, as a mask does and the matrix of a fused product seldom does."""
+    shape, whole = source.shape or (), node.outputs[0].shape if node.outputs else ()
+    return len(shape) <= len(whole) and all(a in (1, b) for a, b in zip(shape[::-1], whole[::-1], strict=False))

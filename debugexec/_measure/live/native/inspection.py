@@ -17,7 +17,7 @@ from debugexec._measure.live.native.layout import (
     Tally,
     Taped,
 )
-from debugexec._measure.live.native.scan import HAS_INF, HAS_NAN, scan
+from debugexec._measure.live.native.scan import HAS_INF, HAS_NAN, has_positive_inf, scan
 from debugexec._measure.live.native.values import (
     NATIVE,
     data_of,
@@ -73,6 +73,9 @@ def _note(vm: Word, at: Word, args: Word, count: Word, outputs: Word, found: Wor
         state.watches = 0
         give()
     with when((step.first_made_inf == 0) & (found == HAS_INF)):
+        for index in each(0, count):
+            with when(outputs & _bit(index)):
+                step.had_positive_inf |= has_positive_inf(args + index * ANY)
         tainted = _tainted_inputs(args, count, outputs)
         step.first_made_inf = choose(tainted, 0, position + 1)
         with when(step.first_inf == 0):

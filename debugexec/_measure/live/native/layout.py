@@ -163,6 +163,7 @@ class Step(Record[W]):
     first_made_inf = Field()
     """One more than the position of the first call with an Inf in its outputs; and with none in its inputs."""
     inf_arguments = Field()
+    had_positive_inf = Field()
 
 
 class Totals(Record[W]):

@@ -240,6 +240,8 @@ class Reader:
             if step.first_inf:
                 tainted = _positions(step.inf_arguments, step.argument_count)
                 described.graph.first_inf[node] = Sighting(step.first_inf - 1, tainted)
+            if step.had_positive_inf:
+                described.graph.had_positive_inf.add(node)
             if step.first_made_inf:
                 described.graph.first_made_inf[node] = step.first_made_inf - 1
         return described

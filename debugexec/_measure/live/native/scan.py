@@ -67,10 +67,12 @@ def _greatest_in_vectors(bits: int, start: Word, end: Word, mask: Word, flip: Wo
 
 def _maximum_of_width(bits: int) -> compiled:
     def maximum(data: Word, nbytes: Word, mask: Word, flip: Word) -> None:
+        ir.declare("umax", "i64 @llvm.umax.i64(i64, i64)")
         tail = data + (nbytes & -_VECTOR_BYTES)
         greatest = ir.Variable(_greatest_in_vectors(bits, data, tail, mask, flip))
         for address in each(tail, data + nbytes, bits // 8):
-            greatest.set(ir.greater(greatest.get(), (load(address, bits) ^ flip) & mask))
+            element = (load(address, bits) ^ flip) & mask
+            greatest.set(value(f"call i64 @llvm.umax.i64(i64 {greatest.get()}, i64 {element})"))
         give(greatest.get())
 
     return compiled(maximum, f"debugexec_maximum_{bits}")
@@ -89,6 +91,19 @@ def note_peak(at: Word, tensor: Word) -> None:
                 padding = 16 if name == "bfloat16" else 0
                 row.peak = _MAXIMUM[form.bits](data_of(tensor), host_bytes(tensor), form.mask, form.flip) << padding
                 row.peak_bits = form.bits + padding
+
+
+@compiled
+def has_positive_inf(argument: Word) -> None:
+    """For a value with no NaN. Flipping the sign puts the positive numbers above the negative ones."""
+    tensor = tensor_in(argument)
+    nbytes = host_bytes(tensor)
+    with when(nbytes):
+        for form in _FORMATS.values():
+            if form.inf is not None:
+                with when(dtype_of(tensor) & 0xFFFF == form.code | form.bits << 8):
+                    sign = form.mask + 1
+                    give(_MAXIMUM[form.bits](data_of(tensor), nbytes, sign | form.mask, sign) == sign | form.inf)
 
 
 @compiled
