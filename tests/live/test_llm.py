@@ -61,6 +61,15 @@ def test_a_cache_outlives_the_block_and_its_vm(expected, tmp_path):
     assert any(open_live(tmp_path).entry("decode").routes[0].parents)
 
 
+def test_an_inner_block_does_not_double_the_attentions_kernels(tmp_path):
+    vm, weights = tiny_llm.load()
+    with debugexec.attach(vm, tmp_path / "outer") as outer:
+        tiny_llm.generate(vm, weights, 2)
+        with debugexec.attach(vm, tmp_path / "inner"):
+            tiny_llm.generate(vm, weights, 2)
+    assert [route.calls for route in open_live(outer).entry("decode").routes] == [2]
+
+
 def test_a_cache_from_before_is_timed_whole_and_said_to_be(tmp_path):
     vm, weights = tiny_llm.load()
     chat = tiny_llm.Chat(vm, weights, 64)

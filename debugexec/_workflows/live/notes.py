@@ -41,6 +41,9 @@ def _about_unseen_kernels(log: VmLog) -> Iterator[str]:
     for graph in (route.graph for entry in log.entries.values() for route in entry.routes.values()):
         childless = {node.kernel for node in graph.nodes if node.index not in graph.parents}
         if not log.why_instrumented and any(kernel.startswith(_PAGED_ATTENTION) for kernel in childless):
-            yield "A KV cache was made before attaching, so its attention is timed whole. Make it inside the block."
+            yield (
+                "The attention is timed whole, as its KV cache was made before attaching, or an enclosing live run "
+                "times its kernels. Make the cache inside the outermost block."
+            )
         if any("cuda_graph" in kernel for kernel in childless):
             yield "A replayed CUDA graph is one node, as the host does not launch its kernels."
