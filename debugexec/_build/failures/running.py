@@ -30,6 +30,7 @@ class Compilation:
         self._position = 0
         self._passes: list[str] = []
         self._has_lowered_kernels = False
+        self._announced: Step | None = None
 
     def lower(self, module: IRModule, *instruments: object, last: int | None = None) -> IRModule:
         """Runs the stages, up to the one at `last`."""
@@ -84,7 +85,9 @@ class Compilation:
         self._announce()
 
     def _announce(self) -> None:
-        step = self._step()
+        if (step := self._step()) == self._announced:
+            return
+        self._announced = step
         activity = Compiling(f"{self._activity}, in {step.description}")
         activity.step, activity.is_traced = step, self._is_traced
         progress.beat(activity, expected_s=None)
