@@ -32,13 +32,13 @@ _SKIP_CALL = 1
 
 def open_sandboxed(model: ModelSource) -> tuple[Session, Sandbox]:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a crash is expected, and a core would span the guards
-    before = native.shared_objects()
     built_for = getattr(loading.describe(model.graph, model.lib), "target", None)
     if not compat.is_local_cpu(device := devices.choose(None, built_for)):
         raise InputError(f"sanitize runs only on the local CPU, and this model is for {compat.device_label(device)}.")
     session = Session.open(model)
-    # The model's library is loaded from a temporary copy. Others may be Python's extension modules.
-    libraries = [each for each in native.shared_objects() - before if each.name.startswith(tempfile.gettempdir())]
+    # The model's library is loaded from a temporary copy.
+    copies = f"{tempfile.gettempdir()}/debugexec-"
+    libraries = [each for each in native.shared_objects() if each.name.startswith(copies)]
     return session, Sandbox(native.RuntimePointers(libraries))
 
 
