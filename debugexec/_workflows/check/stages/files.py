@@ -23,7 +23,7 @@ from debugexec._build.parts.script import constant_value
 from debugexec._build.signature import relax_functions
 from debugexec._process.forking import ForkFailed, forked
 from debugexec._workflows.check.stages import relax_in_numpy, repeat
-from debugexec._workflows.check.stages.snapshots import Snapshot, is_users_code, kernels_of
+from debugexec._workflows.check.stages.snapshots import Snapshot, enters_users_code, kernels_of
 from debugexec._workflows.check.stages.subject import Finding
 from debugexec._workflows.check.stages.trials import TargetConfig, Trials, in_new_thread
 
@@ -71,7 +71,7 @@ def _try_script(script: Path, limit_s: float) -> int:
     def run_here() -> int | None:
         callers: list[bool] = []
         gc.disable()
-        sys.settrace(lambda frame, *_: callers.append(True) if is_users_code(frame) else None)  # type: ignore[func-returns-value, unused-ignore]
+        sys.settrace(lambda frame, *_: callers.append(True) if enters_users_code(frame) else None)  # type: ignore[func-returns-value, unused-ignore]
         status = repeat.main(script.parent)
         return None if callers else status
 

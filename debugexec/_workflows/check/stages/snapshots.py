@@ -116,8 +116,7 @@ class _Recorder:
             self.snapshots.append(Snapshot(step, self.lowered, module.clone()))
 
     def _note_call(self, frame: FrameType, event: str, argument: object) -> None:
-        is_entry = is_users_code(frame) and not (frame.f_back and is_users_code(frame.f_back))
-        if is_entry and self.running and frame.f_code.co_name not in _INSTRUMENT_HOOKS:
+        if enters_users_code(frame) and self.running and frame.f_code.co_name not in _INSTRUMENT_HOOKS:
             step = self.running[-1]
             step.author = "user"
             if step.legalizes:
@@ -125,9 +124,21 @@ class _Recorder:
                 step.own_rules.update(str(call.op.name) for call in calls if isinstance(call.op, tvm.ir.Op))
 
 
-def is_users_code(frame: FrameType) -> bool:
-    package = str(frame.f_globals.get("__name__")).partition(".")[0]
-    return not (package in _LIBRARIES or package in sys.stdlib_module_names or package.startswith("namedtuple_"))
+def enters_users_code(frame: FrameType) -> bool:
+    """Whether a library calls code of the user's here. What an import runs, such as its hooks, does not count."""
+    if _is_library(_package(frame)):
+        return False
+    caller = _package(frame.f_back) if frame.f_back else "tvm"
+    return _is_library(caller) and "importlib" not in caller
+
+
+def _package(frame: FrameType) -> str:
+    # TVMScript evaluates its expressions in globals that have no name.
+    return str(frame.f_globals.get("__name__", "tvm")).partition(".")[0]
+
+
+def _is_library(package: str) -> bool:
+    return package in _LIBRARIES or package in sys.stdlib_module_names or package.startswith("namedtuple_")
 
 
 def kernels_of(snapshot: Snapshot) -> IRModule:
