@@ -44,6 +44,9 @@ lane_previous() {
         tests/debugger/test_check.py::test_a_healthy_model_is_quiet_and_leaves_nothing \
         tests/debugger/test_check.py::test_the_reproducer_is_one_node_that_shows_the_fault \
         tests/debugger/test_check.py::test_a_fault_that_needs_fusion_is_called_so \
+        tests/live/test_attach.py \
+        tests/live/test_watch.py \
+        tests/sanitize/test_faults.py::test_each_kernel_gets_the_findings_that_it_deserves \
         tests/remote/test_models.py::test_relax_model_gives_the_local_tensors \
         tests/opperf/test_api.py \
         tests/opperf/test_backward.py

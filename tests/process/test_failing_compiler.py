@@ -45,3 +45,9 @@ def test_a_pass_that_takes_the_process_with_it(tmp_path, transform, limit_s, tol
         model.for_other_processes(tmp_path / "scratch", 60, tmp_path / "reproducer")
     assert "at layer '/1/Tanh' (Tanh)" in str(caught.value)
     assert [node.op_type for node in onnx.load(reproducer_in(str(caught.value))).graph.node] == ["Tanh"]
+
+
+def test_profile_keeps_the_reproducer_among_its_dumps(tmp_path):
+    onnx.save(integer_power(), tmp_path / "model.onnx")
+    done = cli("profile", tmp_path / "model.onnx", "--out", tmp_path / "dumps", status=2)
+    assert reproducer_in(done.err) == tmp_path / "dumps" / "reproducer-0001" / "model.onnx"

@@ -7,7 +7,7 @@ from tvm import relax
 from debugexec._build.foreign import Expr, identity
 from debugexec._build.importers.source import Imported, Layer
 from debugexec._build.names import align, modules
-from debugexec._build.names.dataflow import Flow, Output, Value, leaves, model_functions, read_flow
+from debugexec._build.names.dataflow import Flow, Output, Step, Value, leaves, model_functions, read_flow
 from debugexec._build.names.weights import parameter_values
 
 _RESHAPES = {"relax.reshape", "relax.flatten", "relax.squeeze", "relax.expand_dims"}
@@ -37,16 +37,22 @@ def trace_source(
         for step, paths in zip(flow.steps, modules.paths_of_calls(flow, scopes), strict=True):
             step.layers = frozenset(range(len(layers), len(layers) + len(paths or [name])))
             layers += [(path, modules.operator_label(step.callee)) for path in paths or [name]]
+            _name_tensors(name, step)
     layers += [(layer.name, layer.op) for layer in imported.layers or ()]
     return flows
 
 
 def _name_by_bindings(function_name: str, flow: Flow, layers: list[tuple[str, str]]) -> None:
     for step in flow.steps:
-        name = step.name if function_name == "main" else f"{function_name}/{step.name}"
         step.layers = frozenset([len(layers)])
-        step.values = {0: name} if step.outputs == 1 else {i: f"{name}:{i}" for i in range(step.outputs)}
-        layers.append((name, step.callee.removeprefix("relax.")))
+        layers.append((_name_tensors(function_name, step), step.callee.removeprefix("relax.")))
+
+
+def _name_tensors(function_name: str, step: Step) -> str:
+    """Names a call's tensors after its binding, and returns that name."""
+    name = step.name if function_name == "main" else f"{function_name}/{step.name}"
+    step.values = {0: name} if step.outputs == 1 else {i: f"{name}:{i}" for i in range(step.outputs)}
+    return name
 
 
 def _assign_layers(flow: Flow, layers: list[Layer], first_position: int) -> None:

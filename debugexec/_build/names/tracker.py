@@ -116,17 +116,6 @@ class NameTracker:
 
         return Watcher()
 
-    def watching(self) -> contextlib.AbstractContextManager[object]:
-        """The caller's pass context, plus the instrument."""
-        current = tvm.transform.PassContext.current()
-        return tvm.transform.PassContext(
-            opt_level=current.opt_level,
-            required_pass=list(current.required_pass),
-            disabled_pass=list(current.disabled_pass),
-            instruments=[*current.instruments, self.instrument()],  # type: ignore[list-item, unused-ignore]
-            config=dict(current.config),
-        )
-
     def _see(self, module: IRModule, pass_name: str, is_result: bool) -> None:
         seen = self._seen
         if seen.has_failed:

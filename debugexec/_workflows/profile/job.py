@@ -4,8 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from debugexec._base import checked_number
+from debugexec._build.failures.failure import place_under
 from debugexec._process import environment, termination
-from debugexec._process.supervisor import supervise
 from debugexec._workflows.profile import farm
 from debugexec._workflows.profile.farm_worker import ProfileJob
 from debugexec.errors import InputError
@@ -18,10 +18,11 @@ def profile(job: ProfileJob, jobs: int, timeout: float | None) -> Path:
         raise InputError("--jobs spreads the timing over a tracker's devices. Add --tracker HOST:PORT --key KEY.")
     job.plan.mode_on(is_local_cpu=job.remote is None)
     job.model.check()
+    place = place_under(job.root)
     if job.remote is None:
-        return supervise(_profile_here, job, timeout=timeout, needs_torch=job.model.needs_torch)
+        return job.model.supervise(_profile_here, job, place=place, timeout=timeout)
     with termination.scratch_folder() as folder, environment.variable_set("TMPDIR", str(folder)):
-        model = job.model.for_other_processes(folder, timeout)  # built once, and before any device is held
+        model = job.model.for_other_processes(folder, timeout, place)  # built once, and before any device is held
         return farm.profile(replace(job, model=model), jobs, timeout)
 
 
