@@ -97,14 +97,14 @@ def phase(activity: str, expected_s: float | None = None) -> Iterator[None]:
         return
     outer = _posted.get("phase")
     beat(activity, expected_s=expected_s)
-    _post(phase=Phase(activity, time.monotonic(), _phase_limit_s()))
+    _post(phase=Phase(activity, time.monotonic(), phase_limit_s()))
     try:
         yield
     finally:
         _post(phase=outer)
 
 
-def _phase_limit_s() -> float | None:
+def phase_limit_s() -> float | None:
     value: str | float = os.environ.get(PHASE_LIMIT_VARIABLE) or 0.0
     with contextlib.suppress(ValueError):
         value = float(value)

@@ -132,7 +132,7 @@ class Worker:
         except (EOFError, OSError):
             self._exits_within(_GRACE_S)
             self.kill()
-            kind, content = "error", self._explain_death()
+            kind, content = "error", self.explain_death()
         if kind == "warning":
             self._warnings.append(content)
         else:
@@ -144,7 +144,7 @@ class Worker:
         # A process that the child started can hold the channel open after the child's end.
         if (self._process.poll() is not None or self._is_hung()) and not self._channel.poll():
             self._clock.show(None)
-            self._message = "error", self._explain_death()
+            self._message = "error", self.explain_death()
 
     def _exits_within(self, seconds: float) -> bool:
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -161,7 +161,7 @@ class Worker:
             return False
         return time.monotonic() - self._last_beat_at > self._timeout + 3 * beat.expected_s
 
-    def _explain_death(self) -> DebugExecError:
+    def explain_death(self) -> DebugExecError:
         """The error for a child that crashed, or that hangs and is killed here. It is recorded in its run too."""
         status = self._process.poll()
         self.kill()
@@ -185,7 +185,7 @@ class Worker:
                 "answer; if it is only slow, raise --timeout."
             )
         else:
-            name = _status_name(status)
+            name = status_name(status)
             if isinstance(beat.activity, progress.Loading) and name != "SIGKILL":
                 return InputError(
                     f"Loading the library crashed ({name}). It is damaged, or not for this TVM: build it again."
@@ -198,12 +198,12 @@ class Worker:
         return (DeviceError if is_frozen else KernelError)(message, beat.node)
 
 
-def _status_name(status: int) -> str:
+def status_name(status: int) -> str:
     return next((each.name for each in signal.Signals if each == -status), f"exit status {status}")
 
 
 def crash_message(status: int, where: str) -> str:
-    name = _status_name(status)
+    name = status_name(status)
     return f"The run crashed ({name}) {where}. {_CAUSES.get(name, '')} {_SANITIZE * (name in _MEMORY_SIGNALS)}".strip()
 
 

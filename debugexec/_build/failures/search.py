@@ -165,7 +165,7 @@ class Search:
 
 
 def _patience_s(is_whole: bool) -> float:
-    given = progress._phase_limit_s() or _MOST_PATIENCE_S
+    given = progress.phase_limit_s() or _MOST_PATIENCE_S
     return given if is_whole else min(max(given, _LEAST_PATIENCE_S), _MOST_PATIENCE_S)
 
 

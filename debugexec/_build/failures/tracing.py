@@ -19,7 +19,7 @@ from debugexec._build.failures.heartbeat import Compiling, Importing
 from debugexec._build.foreign import Executable, SourceModel
 from debugexec._build.options import BuildOptions
 from debugexec._process import child, progress
-from debugexec._process.supervisor import DEFAULT_TIMEOUT_S, Worker, _status_name
+from debugexec._process.supervisor import DEFAULT_TIMEOUT_S, Worker, status_name
 from debugexec._types import BuildInfo
 from debugexec.errors import DebugExecError, KernelError
 
@@ -76,20 +76,20 @@ def _leaving_the_search(function: Callable[..., T], *args: object) -> T:
 
 
 class _CompilingWorker(Worker):
-    def _explain_death(self) -> DebugExecError:
-        status, error = self._process.poll(), super()._explain_death()
+    def explain_death(self) -> DebugExecError:
+        status, error = self._process.poll(), super().explain_death()
         beat = progress.last_beat(self._board)
         if isinstance(beat.activity, Importing) and status is None:
             return KernelError(f"{error} TVM's importer had got as far as {beat.activity.removeprefix('importing ')}.")
         if isinstance(beat.activity, Importing) and status is not None:
-            return KernelError(f"TVM's importer crashed ({_status_name(status)}) while {beat.activity}.")
+            return KernelError(f"TVM's importer crashed ({status_name(status)}) while {beat.activity}.")
         if not isinstance(beat.activity, Compiling) or not beat.phase:
             return error
         if status is None:
             opening = f"Gave up after {beat.phase.limit_s or self._timeout:g} s of {beat.phase.activity}"
             failure = Failure("hang", beat.activity.step, "", opening)
         else:
-            name = _status_name(status)
+            name = status_name(status)
             memory = ", likely as the system ran out of memory" if name == "SIGKILL" else ""
             opening = f"The compiler crashed ({name}) while {beat.phase.activity}{memory}"
             failure = Failure("crash", beat.activity.step, name, opening)
