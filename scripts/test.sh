@@ -44,6 +44,7 @@ lane_previous() {
         tests/debugger/test_check.py::test_a_healthy_model_is_quiet_and_leaves_nothing \
         tests/debugger/test_check.py::test_the_reproducer_is_one_node_that_shows_the_fault \
         tests/debugger/test_check.py::test_a_fault_that_needs_fusion_is_called_so \
+        tests/debugger/test_stages.py::test_a_wrong_pass_among_others_is_named_and_shown_without_debugexec \
         tests/live/test_attach.py \
         tests/live/test_watch.py \
         tests/sanitize/test_faults.py::test_each_kernel_gets_the_findings_that_it_deserves \

@@ -12,6 +12,7 @@ import tvm_ffi
 from support import planted
 from support.onnx_models import make_model, node, out, seeded_weights
 from tvm import relax, tirx
+from tvm.relax.frontend.onnx import from_onnx
 
 import debugexec
 from debugexec._process.forking import ForkFailed, forked
@@ -93,7 +94,8 @@ def test_a_pass_that_loses_an_output_is_named():
     assert stage_of(model, pipeline=planted.in_outputs(lambda outputs, _: outputs[:1])) == ("pipeline", True)
 
 
-def test_a_tir_pass_is_named_even_in_the_place_of_one_that_every_build_needs(monkeypatch, tmp_path):
+@pytest.mark.parametrize("source", [lambda model: model, from_onnx], ids=["onnx", "relax"])
+def test_a_tir_pass_is_named_even_in_the_place_of_one_that_every_build_needs(source, monkeypatch, tmp_path):
     @tirx.transform.prim_func_pass(opt_level=0, name="my.Offset")
     def wrong(function, module, _):
         change = lambda store: tirx.BufferStore(store.buffer, store.value + 0.5, store.indices)  # noqa: E731
@@ -101,7 +103,7 @@ def test_a_tir_pass_is_named_even_in_the_place_of_one_that_every_build_needs(mon
 
     real = tirx.transform.FlattenBuffer
     monkeypatch.setattr(tirx.transform, "FlattenBuffer", lambda: tvm.transform.Sequential([real(), wrong]))
-    first = debugexec.check(only("Tanh"), X, out=tmp_path).first_divergence
+    first = debugexec.check(source(only("Tanh")), X, out=tmp_path).first_divergence
     assert (first.stage, first.stage_is_own) == ("my.Offset", True)
     assert first.stage_script
 

@@ -19,6 +19,7 @@ from debugexec._process import logs, progress
 from debugexec._runtime import compat, tensors
 from debugexec._workflows.check.pieces import as_array
 from debugexec._workflows.check.references.framework import Framework, Operation, Value, Values
+from debugexec._workflows.check.stages import repeat
 from debugexec.errors import InputError
 
 Runner = Callable[..., compat.Value]
@@ -113,11 +114,14 @@ class PlainBuild(Framework):
         return runner
 
     def _compile(self, module: IRModule) -> Runner:
-        target = tvm.target.Target({"kind": "llvm", "opt-level": 0})
+        target = {"kind": "llvm", "opt-level": 0}
         with tvm.transform.PassContext(), logs.quiet():  # none of the caller's settings or instruments
             if self._for_inference:
                 module = relax.transform.DecomposeOpsForInference()(module)
-            executable = relax.build(module, target, relax_pipeline="default")
+            try:
+                executable = repeat.finish(module, None, target)  # a TIR pipeline of the user's own is left out
+            except Exception:  # scheduled TIR may need passes that plain loops do not
+                executable = relax.build(module, tvm.target.Target(target), relax_pipeline="default")
         runner: Runner = relax.VirtualMachine(executable, tvm.cpu())[self._whole.function_name]
         return runner
 

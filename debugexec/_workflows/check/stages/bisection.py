@@ -71,7 +71,7 @@ def _boundary(outcome: Callable[[int], Outcome | None], right: int, wrong: int) 
 
 def _blame_step(snapshots: Sequence[Snapshot]) -> Finding:
     *earlier, step = (each.step for each in snapshots if each.step)
-    evidence = "The IR gives the right values before it, and wrong ones after it."
+    evidence = "The IR gives the right values before that stage, and wrong ones after it."
     if step.legalizes:
         return replace(origin.legalization(step.author == "user"), evidence=evidence)
     if step.author == "user":
