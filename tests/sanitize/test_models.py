@@ -74,6 +74,17 @@ def test_later_kernels_get_real_values_and_a_cache_is_advanced_once():
     assert "Not examined, 2 calls" in report.table()
 
 
+def test_a_concat_with_a_symbolic_or_an_empty_part_is_healthy():
+    def body(builder, past, new, empty):
+        return [builder.emit(relax.op.concat([first, new], axis=1)) for first in (past, empty)]
+
+    lengths = {"past": tvm.tirx.Var("n", "int64"), "new": 2, "empty": 0}
+    module = relax_models.module([relax_models.var(name, (4, length)) for name, length in lengths.items()], body)
+    inputs = {name: np.ones((4, length), "float32") for name, length in {**lengths, "past": 3}.items()}
+    found = sanitize(module, inputs).to_dict()
+    assert (found["findings"], found["checked_statically"]) == ([], 2)
+
+
 def test_nothing_examined_is_no_pass(tmp_path):
     module = relax_models.module([relax_models.var("x", (4,))], lambda builder, x: x)
     tvm.compile(module, "llvm").export_library(str(tmp_path / "model.so"))

@@ -14,6 +14,8 @@ from debugexec._types.memory_faults import Buffer, Finding
 from debugexec._workflows.sanitize.plain_indices import has_plain_indices
 
 _REPORT = re.compile(r"access on buffer (\S+) dimension (\d+)\. index (.*?) with bounds (\[.*?\]) is outside the range")
+_NUMBER = r"(T\.int64\()?-?\d+\)?"
+_FIXED_BOUNDS = re.compile(rf"\[{_NUMBER}, {_NUMBER}\]")
 
 
 def check_bounds(tir: str) -> list[Finding] | None:
@@ -22,17 +24,31 @@ def check_bounds(tir: str) -> list[Finding] | None:
         return []
     with logs.quiet(), contextlib.suppress(Refusal):
         function = _parse(tir)
-        parameters = [str(each.name) for each in loop_nests.parameters(function)]
+        shapes = {str(each.name): getattr(each, "shape", ()) for each in loop_nests.parameters(function)}
+        parameters = list(shapes)
         reports = _run_checker(function)
         if reports is None:
             return []
         findings: dict[tuple[str, str], Finding] = {}
-        for name, axis, index, bounds in _REPORT.findall(reports):
+        accesses, chosen = _REPORT.findall(reports), _buffers_in_choices(tir)
+        for name, axis, index, bounds in accesses:
+            # The checker misjudges a condition on a symbolic size, and one that never holds. A concat has both.
+            is_empty = any(getattr(size, "value", None) == 0 for size in shapes.get(name, ()))
+            if name in chosen and (is_empty or not _FIXED_BOUNDS.fullmatch(bounds)):
+                continue
             buffer = Buffer(parameters.index(name)) if name in parameters else Buffer(None, name=name)
             detail = f"on axis {axis}, the index {index} takes the values {bounds}"
             findings.setdefault((name, axis), Finding("static_bounds", buffer, detail=detail))
-        return list(findings.values()) or None
+        return list(findings.values()) if accesses else None
     return None
+
+
+def _buffers_in_choices(tir: str) -> set[str]:
+    """The names of those that are read in a branch of a `T.if_then_else`."""
+    calls = (node for node in ast.walk(ast.parse(tir)) if isinstance(node, ast.Call))
+    branches = (branch for call in calls if ast.unparse(call.func) == "T.if_then_else" for branch in call.args[1:])
+    reads = (node for branch in branches for node in ast.walk(branch) if isinstance(node, ast.Subscript))
+    return {ast.unparse(node.value) for node in reads}
 
 
 def _parse(tir: str) -> PrimFunc:
