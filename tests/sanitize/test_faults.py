@@ -24,12 +24,17 @@ CASES = {
     "unwritten_bytes": Case(each(49, "B[i + 1] = A[i]"), dtype="uint8"),
     "sum_without_start": Case("for i, k in T.grid(5, 10):\n    B[i] = B[i] + A[i * 10 + k]", output=(5,)),
     "min_without_start": Case(each(50, "B[0] = T.min(B[0], A[i])"), output=(1,)),
+    "unsigned_min_without_start": Case(each(50, "B[0] = T.min(B[0], A[i])"), output=(1,), dtype="uint8"),
+    "overwrites_with_the_same": Case(each(50, "A[i] = T.max(A[i], T.float32(0))\n    B[i] = A[i]")),
     "heap_unwritten": through_scratch(500, 497),
     "heap_overrun": through_scratch(500, 502),
     "stack_unwritten": through_scratch(200, 190),
     "chain": Case("B[0] = A[0]\n" + each(49, "B[i + 1] = B[i] + A[i]", "T.parallel")),
     "histogram": Case(HISTOGRAM, output=(4,), dtype="int32"),
     "into_next_row": Case("for i, j in T.grid(4, 10):\n    B[i, j] = A[i, j + 1]", (5, 10), (4, 10)),
+    "padding_into_next_row": Case(
+        f"for i, j in T.grid(4, 12):\n    B[i, j] = T.if_then_else(j < 11, A[i, j], {ONE})", (5, 10), (4, 12)
+    ),
     "healthy_lookup": lookup(3, 4, 0),
     "healthy_scratch": through_scratch(500, 500),
     "healthy_stack": through_scratch(200, 200),
@@ -59,12 +64,15 @@ EXPECTED = {
     "unwritten_bytes": [("output_unwritten", 1, {"elements": 1, "first": [0]})],
     "sum_without_start": [("read_before_write", 1, {"elements": 5})],
     "min_without_start": [("read_before_write", 1, {"elements": 1})],
+    "unsigned_min_without_start": [("read_before_write", 1, {"elements": 1})],
+    "overwrites_with_the_same": [("input_overwritten", 0, {"elements": 0})],
     "heap_unwritten": [("read_before_write", None, {"elements": 3, "buffer": "the scratch buffer float32[500]"})],
     "heap_overrun": [("write_outside", None, {"distance": 1, "farthest": 2})],
     "stack_unwritten": [("read_before_write", None, {"elements": 10, "buffer": "scratch memory on the stack"})],
     "chain": [("parallel_order", 1, {})],
     "histogram": [("parallel_order", 1, {})],
     "into_next_row": [("static_bounds", 0, {})],
+    "padding_into_next_row": [("static_bounds", 0, {})],
 }
 
 
@@ -88,7 +96,7 @@ def test_every_call_is_counted_and_every_format_says_what_was_found(report):
     assert (document["outcome"], document["not_examined"]) == ("faulty", [])
     for text in (report.table(), report.markdown(), report.html()):
         assert "The index 5 is out of range" in " ".join(text.split())
-    assert "1 more finding not shown" in report.table()
+    assert "4 more findings not shown" in report.table()
     assert "on axis 1, the index j + 1 takes the values [1, 10]" in " ".join(report.table(wide=True).split())
 
 

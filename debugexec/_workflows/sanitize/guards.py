@@ -67,6 +67,8 @@ def poison(fill: Fill, dtype: str, salt: int = 0) -> Array:
         return np.full(PAGE, fill == "high", np.uint8)
     if fill == "low" and element in _MINUS_INFINITY:
         return np.full(PAGE * 8 // bits, _MINUS_INFINITY[element], f"uint{bits}").view(np.uint8)
+    if element.startswith("uint"):
+        return np.full(PAGE, 0xFB - salt % 16 if fill == "high" else 0, np.uint8)
     return np.full(PAGE, 0x7B - salt % 16 if fill == "high" else 0x84, np.uint8)
 
 

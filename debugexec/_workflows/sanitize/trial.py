@@ -69,7 +69,8 @@ class Outcome:
 def contents_poison(buffer: Buffer, fill: Fill) -> Array:
     """What lies in and around a buffer."""
     salt = 14 if buffer.argument is None else buffer.argument % 14
-    return poison(fill, buffer.dtype or "uint8", salt)
+    is_untyped = buffer.argument is None and buffer.dtype == "uint8"  # scratch of any other type is counted in bytes
+    return poison(fill, "int8" if is_untyped else buffer.dtype or "int8", salt)
 
 
 class Sandbox:
