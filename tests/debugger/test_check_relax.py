@@ -183,3 +183,15 @@ def test_a_plainest_build_that_fails_is_an_error():
     module = module_of(lambda _, x: op.power(x, x), tensor("x", 3, dtype="int32"))
     with pytest.raises(InputError, match="no reference, as the plainest build of the module fails"):
         debugexec.check(module, {"x": np.ones(3, "int32")}, pipeline=replacing("power", op.multiply))
+
+
+def test_a_pass_that_overwrites_a_constant_leaves_no_reference():
+    weight = tvm.runtime.tensor(W)
+    module = module_of(lambda builder, x: builder.emit(op.matmul(x, relax.const(weight))), tensor("x", 3, 4))
+
+    def doubles(module):
+        weight.copyfrom(2 * W)
+        return module
+
+    with pytest.raises(InputError, match="overwrote a constant"):
+        debugexec.check(module, {"x": X}, pipeline=doubles)

@@ -15,6 +15,7 @@ from debugexec._build.parts.body import Body, Statement
 from debugexec._build.parts.layers import Layers
 from debugexec._build.parts.script import constant_value, script_files
 from debugexec._build.signature import entry_name, relax_functions
+from debugexec._dump.values import checksum
 from debugexec._process import logs, progress
 from debugexec._runtime import compat, tensors
 from debugexec._workflows.check.pieces import as_array
@@ -46,6 +47,7 @@ class PlainBuild(Framework):
         self._layers = Layers(imported)
         self._runners: dict[int, list[tuple[IRModule, Runner]]] = {}
         self._read(self._whole)
+        self._checksums = _constant_checksums(self._whole)
 
     def _read(self, body: Body) -> None:
         self._body, self.inputs, self.outputs, self.weights = body, body.inputs, body.outputs, body.constants
@@ -68,6 +70,11 @@ class PlainBuild(Framework):
     def prepare(self, inputs: Values) -> None:
         """Builds the whole module, and gives the operations the sizes that these inputs give their symbols."""
         whole = self._whole
+        if _constant_checksums(whole) != self._checksums:
+            raise InputError(
+                "The build overwrote a constant of the module in place, so there is no reference. "
+                "Let your pass make a new constant instead."
+            )
         failing = reraised_as(InputError, "There is no reference, as the plainest build of the module fails: ")
         with progress.phase("compiling the reference"), failing:
             self._whole_runner = self._compile(whole.module)
@@ -166,6 +173,11 @@ class PlainBuild(Framework):
     def save(self, model: IRModule, path: Path) -> None:
         for name, content in script_files(model).items():
             path.with_name(name).write_bytes(content)
+
+
+def _constant_checksums(body: Body) -> list[int]:
+    """The reference shares its constants with the build, so it would follow a pass that writes to one."""
+    return [checksum(constant_value(constant)) for constant in body.constants.values()]
 
 
 def _refuse_state(body: Body) -> None:
