@@ -10,7 +10,6 @@ import argparse
 import contextlib
 import gc
 import random
-import resource
 import shutil
 import statistics
 import sys
@@ -104,9 +103,11 @@ def spread(ratios):
     return f"{statistics.median(ratios):.3f} ({min(ratios):.3f} to {max(ratios):.3f})"
 
 
-def resident_mb():
+def own_memory_mb():
+    """Not the resident size, which falls when Linux drops a library's pages, and would hide a leak."""
     gc.collect()
-    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 1e6
+    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return sum(int(status[field].split()[0]) for field in ("RssAnon", "RssShmem", "VmSwap")) * 1024 / 1e6
 
 
 def memory_over_calls(model, few, many, root):
@@ -115,9 +116,9 @@ def memory_over_calls(model, few, many, root):
     with debugexec.attach(vm, root) as folder:
         call = prepare(vm)
         seconds(call, few)
-        before = resident_mb()
+        before = own_memory_mb()
         seconds(call, many - few)
-        growth = resident_mb() - before
+        growth = own_memory_mb() - before
     assert open_live(folder).entry("decode").calls == many
     return {f"Memory after {many:,} decode steps, less that after {few:,}": f"{growth:.2f} MB"}
 
@@ -131,7 +132,7 @@ def memory_over_cycles(model, cycles, root):
                 call = prepare(vm)
                 call()
             shutil.rmtree(root)
-        sizes.append((resident_mb(), len(list(Path("/proc/self/fd").iterdir()))))
+        sizes.append((own_memory_mb(), len(list(Path("/proc/self/fd").iterdir()))))
     megabytes, files = np.subtract(sizes[1], sizes[0])
     return {f"Left behind by attaching {cycles:,} times": f"{megabytes:.2f} MB, {files:.0f} open files"}
 
