@@ -138,6 +138,11 @@ def peer(python, name, minilm):
     return {measure: f"{ratio:.2f}" for measure, ratio in json.loads(done.stdout.splitlines()[-1]).items()}
 
 
+def print_table(measures, columns):
+    rows = [[measure, *(column.get(measure, "") for column in columns.values())] for measure in measures]
+    print(tabulate(rows, ["Measure", *columns], tablefmt="github", disable_numparse=True))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("minilm")
@@ -168,9 +173,8 @@ def main():
         "TVM 0.21's vm.profile": peer(args.vm_profile, "vm-profile", args.minilm),
         "ONNX Runtime": peer(sys.executable, "onnxruntime", args.minilm),
     }
-    rows = [[measure, *(column.get(measure, "") for column in columns.values())] for measure in ours]
     print(f"TVM {tvm.__version__}, {threads} thread(s); the median of {ROUNDS} rounds, and their range\n")
-    print(tabulate(rows, ["Measure", *columns], tablefmt="github", disable_numparse=True))
+    print_table(ours, columns)
 
 
 if __name__ == "__main__":

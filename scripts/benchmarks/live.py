@@ -21,10 +21,9 @@ import llama
 import numpy as np
 import onnx
 import tvm
-from cost import peer
+from cost import peer, print_table
 from models import MINILM_SHAPES, chain, inputs_for
 from peers import TINY
-from tabulate import tabulate
 from tvm import relax
 
 import debugexec
@@ -162,9 +161,8 @@ def main():
         "TVM 0.21's vm.profile": peer(args.vm_profile, "vm-profile", args.minilm),
         "ONNX Runtime": peer(sys.executable, "onnxruntime", args.minilm),
     }
-    rows = [[measure, *(column.get(measure, "") for column in columns.values())] for measure in ours]
     print(f"TVM {tvm.__version__}; the median of the rounds, and their range\n")
-    print(tabulate(rows, ["Measure", *columns], tablefmt="github", disable_numparse=True))
+    print_table(ours, columns)
 
 
 if __name__ == "__main__":
